@@ -1,0 +1,149 @@
+//! The arguments, and their help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use tracing::Level;
+
+use super::{config, list};
+use crate::cluster::Access;
+use crate::config::{ProofMode, Sources};
+use crate::telemetry::logging::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  bilgepump status             how close this node is to the cap
+  bilgepump sweep --dry-run    what a sweep would remove, and why the rest stays
+  bilgepump sweep              rescue a node that is over the cap
+
+Exit status: 0 done, 1 failed or fell short, 2 bad usage or config.";
+
+/// Keeps finished containers from sinking a Kubernetes node.
+///
+/// Kubelet lists every container in one gRPC message, and the node goes NotReady when that passes
+/// 16 MiB. bilgepump lists the runtime at any size, and removes the records of pods that are
+/// proven finished. On a node it finds the runtime's socket and kubelet's kubeconfig by itself.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Options {
+    /// A settings file on top of /etc/bilgepump/config.toml; repeat it, and the later wins
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// The cluster's settings, which lie under the node's [default: the daemon's copy in state_dir]
+    #[arg(long, global = true, value_name = "FILE", env = "BILGEPUMP_CLUSTER_CONFIG")]
+    cluster_config: Option<PathBuf>,
+    /// One setting on top of all files, such as gc.retention=1h; repeatable
+    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// The runtime's socket, as a path or a unix:// URL [default: detected]
+    #[arg(long, global = true, value_name = "SOCKET", env = "CONTAINER_RUNTIME_ENDPOINT")]
+    runtime_endpoint: Option<String>,
+    /// Credentials that may list this node's pods [default: the pod's own, else kubelet's]
+    #[arg(long, global = true, value_name = "FILE", env = "KUBECONFIG")]
+    kubeconfig: Option<OsString>,
+    /// This node's name in the cluster [default: kubelet's, else the host name]
+    #[arg(long, global = true, value_name = "NAME", env = "NODE_NAME")]
+    node_name: Option<String>,
+    /// The form of the output
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    /// The form of the logs [default: text; for `run`, as --output]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    pub log_format: Option<Format>,
+    /// error, warn, info or debug [default: warn; for `run`, info]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    pub log_level: Option<Level>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the daemon: collect, and serve /metrics, /healthz and /readyz
+    Run(Collecting),
+    /// Show both lists against the cap, who holds the bytes, and what could be freed
+    Status,
+    /// List every container or sandbox, at any size
+    List {
+        what: list::What,
+        #[command(flatten)]
+        filter: list::Filter,
+    },
+    /// Remove what is proven finished and due, once; this also rescues a node over the cap
+    ///
+    /// Pods go whole, and `kubectl logs` stops working for them. Under pressure they go before
+    /// their retention has passed. A sweep that is cut short is resumed by the next.
+    Sweep(Collecting),
+    /// Check or show the settings
+    #[command(subcommand)]
+    Config(config::Command),
+}
+
+#[derive(Args)]
+pub struct Collecting {
+    /// Give each pod's verdict and reason, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// What shows that a pod has finished [default: gc.proof]
+    #[arg(long)]
+    proof: Option<ProofMode>,
+    /// How long a finished pod stays, such as 1h or 0s [default: gc.retention]
+    #[arg(long, value_name = "DURATION")]
+    retention: Option<String>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as gc.retention=1h")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+impl Cli {
+    /// Of a global flag that is given on both sides of the command, clap keeps only one side's
+    /// values. A file of keep rules must not be lost that way.
+    pub fn gathered(mut self) -> Self {
+        let words: Vec<OsString> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
+        let values = |flag: &'static str| {
+            words
+                .iter()
+                .enumerate()
+                .filter_map(|(index, word)| match word.to_str()?.strip_prefix(flag)? {
+                    "" => words.get(index + 1).cloned(),
+                    rest => rest.strip_prefix('=').map(OsString::from),
+                })
+                .collect::<Vec<_>>()
+        };
+        self.options.config = values("--config").into_iter().map(PathBuf::from).collect();
+        self.options.set = values("--set").iter().filter_map(|word| assignment(word.to_str()?).ok()).collect();
+        self
+    }
+
+    pub fn sources(&self) -> Sources {
+        let options = &self.options;
+        let mut named =
+            vec![("runtime.endpoint", options.runtime_endpoint.clone().filter(|socket| !socket.is_empty()))];
+        if let Command::Run(flags) | Command::Sweep(flags) = &self.command {
+            named.push(("gc.dry_run", flags.dry_run.then(|| "true".to_owned())));
+            named.push(("gc.proof", flags.proof.map(|proof| proof.to_string())));
+            named.push(("gc.retention", flags.retention.clone()));
+        }
+        let named = named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        Sources {
+            cluster: options.cluster_config.clone(),
+            files: options.config.clone(),
+            flags: options.set.iter().cloned().chain(named).collect(),
+        }
+    }
+
+    pub fn access(&self) -> Access {
+        let kubeconfig = self.options.kubeconfig.clone().filter(|paths| !paths.is_empty());
+        Access { kubeconfig: kubeconfig.map(PathBuf::from), node_name: self.options.node_name.clone() }
+    }
+}

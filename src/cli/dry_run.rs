@@ -1,0 +1,86 @@
+//! `sweep --dry-run`: each pod's verdict, and the reason for it.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::output::{Lazily, Out, or_dash};
+use super::sweep::print_sizes;
+use crate::cri::{CAP, PodRef};
+use crate::gc::{Fate, Pass, Shortfall};
+use crate::inventory::Bytes;
+use crate::text::{age, count, size};
+
+#[derive(Serialize)]
+struct Document<'a, P> {
+    dry_run: bool,
+    limit_bytes: u64,
+    before_bytes: Bytes,
+    after_bytes: Bytes,
+    pods: P,
+    shortfall: Option<&'a Shortfall>,
+    problems: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    pod: &'a PodRef,
+    #[serde(flatten)]
+    fate: Fate,
+    age_seconds: Option<u64>,
+    containers: usize,
+    sandboxes: usize,
+    superseded: usize,
+    bytes: Bytes,
+}
+
+pub fn print(pass: &Pass, problems: &[String], out: &mut Out) -> io::Result<()> {
+    let mut pods: Vec<_> = std::iter::zip(&pass.inventory.pods, &pass.plan.verdicts).collect();
+    pods.sort_by_key(|(pod, verdict)| (verdict.fate, &pod.name.namespace, &pod.name.name));
+    let (before_bytes, after_bytes, shortfall) = (pass.inventory.bytes(), pass.plan.after, pass.shortfall.as_ref());
+    if out.wants_json() {
+        let pods = Lazily(pods.iter().map(|(pod, verdict)| Row {
+            pod: &pod.name,
+            fate: verdict.fate,
+            age_seconds: verdict.age.map(|age| age.as_secs()),
+            containers: pod.containers.len(),
+            sandboxes: pod.sandboxes.len(),
+            superseded: verdict.superseded,
+            bytes: pod.bytes(),
+        }));
+        return out.json(&Document {
+            dry_run: true,
+            limit_bytes: CAP,
+            before_bytes,
+            after_bytes,
+            pods,
+            shortfall,
+            problems,
+        });
+    }
+
+    let rows = pods.iter().map(|(pod, verdict)| {
+        let (fate, reason) = match verdict.fate {
+            Fate::Remove(why) => ("remove".to_owned(), why.name()),
+            Fate::Keep(why) if verdict.superseded > 0 => {
+                (format!("keep, less {} superseded", verdict.superseded), why.name())
+            }
+            Fate::Keep(why) => ("keep".to_owned(), why.name()),
+        };
+        let containers = pod.containers.len().to_string();
+        [
+            pod.name.to_string(),
+            fate,
+            reason.to_owned(),
+            or_dash(verdict.age.map(age)),
+            containers,
+            size(pod.bytes().total()),
+        ]
+    });
+    out.table(["POD", "VERDICT", "REASON", "AGE", "CONTAINERS", "SIZE"], rows)?;
+    let whole = pods.iter().filter(|(_, verdict)| matches!(verdict.fate, Fate::Remove(_))).count();
+    let superseded = count(pods.iter().map(|(_, verdict)| verdict.superseded).sum(), "superseded record");
+    writeln!(out, "\nDry run: a sweep would remove {} and {superseded}.", count(whole, "pod"))?;
+    print_sizes(before_bytes, after_bytes, shortfall, out)
+}

@@ -1,0 +1,130 @@
+//! `status`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Shortcomings;
+use super::output::{Out, share_of_cap};
+use crate::cluster::{Access, Witness};
+use crate::config::{Config, ProofMode};
+use crate::cri::{CAP, ContainerState, Identity, SandboxState};
+use crate::gc::{Collector, Fate, Keep, Pass, Reason, Shortfall};
+use crate::inventory::{Bytes, List, Measure, PerList, Share};
+use crate::text::{count, size};
+
+#[derive(Serialize)]
+struct Status<'a> {
+    runtime: &'a Identity,
+    limit_bytes: u64,
+    complete: bool,
+    over_cap: bool,
+    lists: PerList<ListStatus<'a>>,
+    largest_namespaces: Vec<Share<'a>>,
+    proof: ProofMode,
+    no_proof: Option<&'a str>,
+    /// What a sweep would free now.
+    due_bytes: Bytes,
+    reclaimable_bytes: Bytes,
+    due_pods: BTreeMap<Reason, usize>,
+    kept_pods: BTreeMap<Keep, usize>,
+    shortfall: Option<&'a Shortfall>,
+}
+
+#[derive(Serialize)]
+struct ListStatus<'a> {
+    #[serde(flatten)]
+    measure: &'a Measure,
+    states: BTreeMap<&'static str, usize>,
+}
+
+pub async fn run(config: &Config, access: Access, out: &mut Out) -> Result<Shortcomings> {
+    let pass = Collector::new(Witness::asking(access)).look(config, HashSet::new()).await?;
+    let status = Status::of(&pass, config);
+    if out.wants_json() { out.json(&status) } else { status.print(out) }?;
+    Ok(pass.inventory.gap().into_iter().collect())
+}
+
+impl<'a> Status<'a> {
+    fn of(pass: &'a Pass, config: &Config) -> Self {
+        let Pass { inventory, plan, .. } = pass;
+        let states = |list: List| match list {
+            List::Containers => {
+                let number = |state: ContainerState| inventory.containers().filter(|c| c.state == state).count();
+                ContainerState::ALL.iter().map(|&state| (state.name(), number(state))).collect()
+            }
+            List::Sandboxes => {
+                let number = |state: SandboxState| inventory.sandboxes().filter(|s| s.state == state).count();
+                SandboxState::ALL.iter().map(|&state| (state.name(), number(state))).collect()
+            }
+        };
+        Self {
+            runtime: pass.runtime.identity(),
+            limit_bytes: CAP,
+            complete: inventory.gap().is_none(),
+            over_cap: inventory.bytes().over_cap(),
+            lists: PerList::from_fn(|list| ListStatus { measure: &inventory.lists[list], states: states(list) }),
+            largest_namespaces: inventory.largest_namespaces(5),
+            proof: config.gc.proof,
+            no_proof: pass.no_proof.as_deref(),
+            due_bytes: inventory.bytes().less(plan.after),
+            reclaimable_bytes: plan.reclaimable,
+            due_pods: Reason::ALL
+                .iter()
+                .map(|&why| (why, pass.count(Fate::Remove(why))))
+                .filter(|(_, n)| *n > 0)
+                .collect(),
+            kept_pods: Keep::ALL
+                .iter()
+                .map(|&why| (why, pass.count(Fate::Keep(why))))
+                .filter(|(_, n)| *n > 0)
+                .collect(),
+            shortfall: pass.shortfall.as_ref(),
+        }
+    }
+
+    fn print(&self, out: &mut Out) -> io::Result<()> {
+        writeln!(out, "{} {} at {}\n", self.runtime.name, self.runtime.version, self.runtime.socket)?;
+        let lists = List::ALL.iter().map(|&list| {
+            let ListStatus { measure, states } = &self.lists[list];
+            let records = if states.values().all(|&n| n == 0) { "none".to_owned() } else { tally(states) };
+            let partial = if measure.incomplete.is_some() { " (incomplete)" } else { "" };
+            [list.to_string(), share_of_cap(measure.bytes), format!("{}{partial}", measure.way), records]
+        });
+        out.table(["LIST", "SIZE (OF 16 MiB)", "READ BY", "RECORDS"], lists)?;
+        if !self.largest_namespaces.is_empty() {
+            writeln!(out)?;
+            let rows = self.largest_namespaces.iter().map(|share| {
+                [
+                    share.namespace.to_owned(),
+                    share.pods.to_string(),
+                    size(share.bytes.containers),
+                    size(share.bytes.sandboxes),
+                ]
+            });
+            out.table(["NAMESPACE", "PODS", "CONTAINERS", "SANDBOXES"], rows)?;
+        }
+
+        writeln!(out)?;
+        if self.over_cap {
+            writeln!(out, "Over the cap: kubelet cannot list this node.")?;
+        }
+        if let Some(problem) = self.no_proof {
+            writeln!(out, "No pod can be proven finished: {problem}")?;
+        }
+        let (due, most) = (size(self.due_bytes.total()), size(self.reclaimable_bytes.total()));
+        let pods = count(self.due_pods.values().sum(), "pod");
+        writeln!(out, "`bilgepump sweep` would remove {pods} and free {due}, of {most} that could safely go.")?;
+        if !self.kept_pods.is_empty() {
+            writeln!(out, "Kept: {}.", tally(&self.kept_pods))?;
+        }
+        self.shortfall.map_or(Ok(()), |shortfall| writeln!(out, "{shortfall:#}"))
+    }
+}
+
+/// "3 running, 20 exited"
+fn tally(counts: &BTreeMap<impl std::fmt::Display, usize>) -> String {
+    counts.iter().filter(|(_, n)| **n > 0).map(|(what, n)| format!("{n} {what}")).collect::<Vec<_>>().join(", ")
+}

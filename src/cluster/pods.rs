@@ -1,0 +1,168 @@
+//! Listing and watching this node's pods, of which we keep a few fields each.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::BufReader;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{Stream, StreamExt};
+use jiff::Timestamp;
+use kube::core::WatchEvent;
+use serde::Deserialize;
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tokio_util::io::SyncIoBridge;
+
+use super::client::{Api, plain};
+use super::proof::{ApiPod, Phase};
+use crate::cri::PodUid;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+const LIST_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// From the API server's cache, however old. It costs etcd nothing, and it cannot show absence.
+    Cached,
+    Consistent,
+}
+
+pub struct PodList {
+    pub pods: HashMap<PodUid, ApiPod>,
+    pub version: String,
+    pub began: Instant,
+}
+
+impl Api {
+    fn pods_request(&self, query: &str) -> Result<http::Request<Vec<u8>>> {
+        let path = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}{query}", self.node);
+        Ok(http::Request::get(path).header(http::header::ACCEPT, "application/json").body(Vec::new())?)
+    }
+
+    /// One unpaged request, which the API server can answer from its index of pods by node. The
+    /// reply is parsed as it arrives, so its size does not matter.
+    pub async fn list_pods(&self, freshness: Freshness) -> Result<PodList> {
+        let began = Instant::now();
+        let list = async {
+            let request = self.pods_request(if freshness == Freshness::Cached { "&resourceVersion=0" } else { "" })?;
+            let reply = tokio::time::timeout(ANSWER_TIMEOUT, self.client.request_stream(request)).await;
+            let mut body =
+                Box::pin(reply.map_err(|_| anyhow!("no answer in {ANSWER_TIMEOUT:?}"))?.map_err(plain)?.compat());
+            // The parser blocks, so it reads through a pipe that closes if this future is dropped.
+            let (reader, mut writer) = tokio::io::duplex(1 << 16);
+            let reader = BufReader::new(SyncIoBridge::new(reader));
+            let parser = tokio::task::spawn_blocking(|| serde_json::from_reader::<_, WireList>(reader));
+            let copied = tokio::io::copy(&mut body, &mut writer).await;
+            drop(writer);
+            let list = parser.await?.context("the reply is not a whole list of pods")?;
+            copied?;
+            ensure!(
+                list.kind == "PodList" && list.metadata.r#continue.is_empty(),
+                "the reply is not a whole list of pods"
+            );
+            let pods = list.items.into_iter().flatten().map(|pod| (pod.uid, pod.fields)).collect();
+            Ok(PodList { pods, version: list.metadata.resource_version, began })
+        };
+        let list = tokio::time::timeout(LIST_TIMEOUT, list)
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("not done in {LIST_TIMEOUT:?}")));
+        list.with_context(|| format!("cannot list the pods of node {} at {}", self.node, self.server))
+    }
+
+    /// Changes since `version`. The server ends the stream after `lifetime`.
+    pub async fn watch_pods(
+        &self,
+        version: &str,
+        lifetime: Duration,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<Pod>>> + use<>> {
+        let query = format!(
+            "&watch=true&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={}",
+            lifetime.as_secs()
+        );
+        let events = tokio::time::timeout(ANSWER_TIMEOUT, self.client.request_events(self.pods_request(&query)?)).await;
+        Ok(events
+            .map_err(|_| anyhow!("no answer in {ANSWER_TIMEOUT:?}"))?
+            .map_err(plain)?
+            .map(|event| event.map_err(plain)))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "WirePod")]
+pub struct Pod {
+    pub uid: PodUid,
+    pub version: Box<str>,
+    pub fields: ApiPod,
+}
+
+impl From<WirePod> for Pod {
+    fn from(WirePod { metadata, status }: WirePod) -> Self {
+        let statuses = [status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses];
+        let exits = statuses.into_iter().flatten().filter_map(|container| container.state.terminated?.finished_at);
+        let fields = ApiPod {
+            phase: status.phase,
+            labels: metadata.labels.into_iter().collect(),
+            finished_at: exits.max().map(Into::into).unwrap_or_default(),
+        };
+        Self { uid: metadata.uid, version: metadata.resource_version, fields }
+    }
+}
+
+#[derive(Deserialize)]
+struct WireList {
+    kind: String,
+    metadata: ListMeta,
+    /// Required, so that a reply without it is not read as "no pods". Go writes an empty list as null.
+    #[serde(deserialize_with = "Option::deserialize")]
+    items: Option<Vec<Pod>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListMeta {
+    resource_version: String,
+    #[serde(default)]
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct WirePod {
+    metadata: Meta,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Meta {
+    uid: PodUid,
+    #[serde(default)]
+    resource_version: Box<str>,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: Phase,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+    ephemeral_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Deserialize)]
+struct ContainerStatus {
+    #[serde(default)]
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+struct ContainerState {
+    terminated: Option<Terminated>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Terminated {
+    finished_at: Option<Timestamp>,
+}

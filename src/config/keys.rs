@@ -1,0 +1,65 @@
+//! Every key, with how to read it and where it goes.
+
+use serde_json::Value;
+
+use super::values::*;
+use super::{Config, Rule};
+
+pub struct Key<T> {
+    pub name: &'static str,
+    pub set: fn(&mut T, &str) -> Parsed<()>,
+    pub show: fn(&T) -> Value,
+}
+
+macro_rules! keys {
+    ($($name:literal => $($field:ident).+: $parse:expr,)+) => {
+        &[$(Key {
+            name: $name,
+            set: |target, text| $parse(text).map(|value| target.$($field).+ = value),
+            show: |target| target.$($field).+.show(),
+        },)+]
+    };
+}
+
+pub const SETTINGS: &[Key<Config>] = keys! {
+    "state_dir" => state_dir: absolute_path,
+    "runtime.endpoint" => runtime.endpoint: optional(socket_path),
+    "runtime.timeout" => runtime.limits.timeout: period,
+    "runtime.max_message_size" => runtime.limits.message_size: size,
+    "runtime.max_records" => runtime.limits.records: count,
+    "gc.enabled" => gc.enabled: boolean,
+    "gc.dry_run" => gc.dry_run: boolean,
+    "gc.interval" => gc.interval: period,
+    "gc.proof" => gc.proof: proof,
+    "gc.retention" => gc.retention: duration,
+    "gc.failed_retention" => gc.failed_retention: optional(duration),
+    "gc.min_age" => gc.min_age: duration,
+    "gc.high_watermark" => gc.high_watermark: percent,
+    "gc.low_watermark" => gc.low_watermark: percent,
+    "gc.max_finished_pods" => gc.max_finished_pods: optional(count),
+    "gc.allow_log_loss" => gc.allow_log_loss: boolean,
+    "journal.max_size" => journal.max_size: size,
+    "kubelet.config" => kubelet.config: optional(absolute_path),
+    "kubelet.root_dir" => kubelet.root_dir: optional(absolute_path),
+    "metrics.listen" => metrics.listen: address,
+};
+
+pub const RULE: &[Key<Rule>] = keys! {
+    "namespace" => namespace: optional(namespace),
+    "selector" => selector: optional(str::parse),
+    "keep" => keep: boolean,
+    "retention" => retention: optional(duration),
+    "failed_retention" => failed_retention: optional(duration),
+};
+
+/// The key of this name, or an error that offers the nearest one.
+pub fn find<'a, T>(keys: &'a [Key<T>], name: &str) -> Parsed<&'a Key<T>> {
+    keys.iter().find(|key| key.name == name).ok_or_else(|| {
+        let last = |name: &str| name.rsplit('.').next().unwrap_or(name).to_lowercase();
+        let likeness = |key: &Key<T>| strsim::normalized_damerau_levenshtein(&last(key.name), &last(name));
+        match keys.iter().filter(|key| likeness(key) > 0.6).max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+            Some(nearest) => format!("unknown key; did you mean {}?", nearest.name),
+            None => "unknown key".to_owned(),
+        }
+    })
+}

@@ -1,0 +1,135 @@
+//! Settings: what they are, and their defaults. `docs/configuration.md` describes each.
+
+mod document;
+mod keys;
+mod sources;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use document::Problems;
+pub use sources::{Layers, Sources};
+pub use values::socket_path;
+
+use crate::cri::{CAP, Limits};
+use crate::labels::Selector;
+use crate::text::named_enum;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub runtime: Runtime,
+    pub gc: Gc,
+    pub journal: Journal,
+    pub kubelet: Kubelet,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Runtime {
+    pub endpoint: Option<PathBuf>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gc {
+    pub enabled: bool,
+    pub dry_run: bool,
+    pub interval: Duration,
+    pub proof: ProofMode,
+    pub retention: Duration,
+    pub failed_retention: Option<Duration>,
+    pub min_age: Duration,
+    pub high_watermark: Percent,
+    pub low_watermark: Percent,
+    pub max_finished_pods: Option<usize>,
+    pub allow_log_loss: bool,
+    /// The most specific layer's come first.
+    pub rules: Vec<Rule>,
+}
+
+named_enum! {
+    #[derive(clap::ValueEnum)]
+    pub enum ProofMode {
+        /// The API server says that the pod has ended or is deleted
+        Api = "api",
+        /// The runtime shows the pod dead. A live pod can look the same while kubelet is down
+        Runtime = "runtime",
+    }
+}
+
+/// A share of the cap.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Percent(pub f64);
+
+impl Percent {
+    pub const fn bytes(self) -> u64 {
+        (CAP as f64 * self.0 / 100.0) as u64
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rule {
+    pub namespace: Option<String>,
+    pub selector: Option<Selector>,
+    pub keep: bool,
+    /// Set unless `keep` is.
+    pub retention: Option<Duration>,
+    pub failed_retention: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Journal {
+    pub max_size: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kubelet {
+    pub config: Option<PathBuf>,
+    pub root_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Metrics {
+    pub listen: SocketAddr,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            state_dir: "/var/lib/bilgepump".into(),
+            runtime: Runtime {
+                endpoint: None,
+                limits: Limits { timeout: Duration::from_mins(1), message_size: 80 << 20, records: 300_000 },
+            },
+            gc: Gc {
+                enabled: true,
+                dry_run: false,
+                interval: Duration::from_secs(15),
+                proof: ProofMode::Api,
+                retention: Duration::from_hours(24),
+                failed_retention: None,
+                min_age: Duration::from_mins(1),
+                high_watermark: Percent(50.0),
+                low_watermark: Percent(40.0),
+                max_finished_pods: None,
+                allow_log_loss: false,
+                rules: Vec::new(),
+            },
+            journal: Journal { max_size: 32 << 20 },
+            kubelet: Kubelet::default(),
+            metrics: Metrics { listen: ([0, 0, 0, 0], 20260).into() },
+        }
+    }
+}
+
+impl Config {
+    /// What is valid, but should not go unnoticed.
+    pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
+        let runtime_proof =
+            "proof is \"runtime\": while kubelet is down, a live pod can look finished, and would run again";
+        (self.gc.proof == ProofMode::Runtime).then_some(runtime_proof).into_iter()
+    }
+}

@@ -1,0 +1,206 @@
+//! One value each way: from the spellings that people use, and back to the one that we print.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::fmt::friendly::{Designator, Spacing, SpanPrinter};
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+use serde_json::{Value, json};
+
+use super::{Percent, ProofMode};
+use crate::labels::Selector;
+
+pub type Parsed<T> = Result<T, String>;
+
+pub fn boolean(text: &str) -> Parsed<bool> {
+    text.to_lowercase().parse().map_err(|_| format!("{text:?} is neither true nor false"))
+}
+
+pub fn count(text: &str) -> Parsed<usize> {
+    text.parse().map_err(|_| format!("{text:?} is not a whole number of zero or more"))
+}
+
+pub fn duration(text: &str) -> Parsed<Duration> {
+    const FORMS: &str = r#"such as "90s", "15m", "1h30m" or "7d""#;
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("{text:?} has no unit; write a duration {FORMS}"));
+    }
+    // "24H" can mean one thing only, but "1M" is a month to some and a minute to others.
+    let lower = text.to_lowercase();
+    let plain = if text.starts_with('P') || (text.ends_with('M') && !lower.contains('h')) { text } else { &lower };
+    let span: Span = plain.parse().map_err(|_| format!("{text:?} is not a duration {FORMS}"))?;
+    let exact = span.to_duration(SpanRelativeTo::days_are_24_hours());
+    let exact = exact.map_err(|_| format!("{text:?} has no fixed length; count in days or weeks"))?;
+    exact.try_into().map_err(|_| format!("{text:?} is negative"))
+}
+
+/// A duration that a loop or a call waits for.
+pub fn period(text: &str) -> Parsed<Duration> {
+    let period = duration(text)?;
+    let sane = (Duration::from_millis(100)..=Duration::from_hours(24)).contains(&period);
+    sane.then_some(period).ok_or_else(|| format!("{text:?} is not between 100ms and 24h"))
+}
+
+pub fn percent(text: &str) -> Parsed<Percent> {
+    match text.trim_end_matches('%').trim_end().parse() {
+        Ok(share @ 0.0..=1.0) if share > 0.0 && !text.ends_with('%') => {
+            Err(format!("{text:?} could be a fraction or a percentage; write it with %, such as \"50%\""))
+        }
+        Ok(share @ 0.0..=100.0) => Ok(Percent(share)),
+        _ => Err(format!("{text:?} is not a share of the cap from \"0%\" to \"100%\"")),
+    }
+}
+
+pub fn size(text: &str) -> Parsed<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = match unit.to_lowercase().trim_end_matches('b') {
+        "" => 1.0,
+        "k" => 1e3,
+        "m" => 1e6,
+        "g" => 1e9,
+        "ki" => 1024.0,
+        "mi" => 1024.0 * 1024.0,
+        "gi" => 1024.0 * 1024.0 * 1024.0,
+        _ => f64::NAN,
+    };
+    match number.trim().parse::<f64>().map(|number| (number * scale) as u64) {
+        Ok(bytes) if (64 << 10..=4 << 30).contains(&bytes) => Ok(bytes),
+        _ => Err(format!("{text:?} is not a size from \"64KiB\" to \"4GiB\"")),
+    }
+}
+
+pub fn proof(text: &str) -> Parsed<ProofMode> {
+    clap::ValueEnum::from_str(text, true).map_err(|_| format!("{text:?} is neither \"api\" nor \"runtime\""))
+}
+
+pub fn absolute_path(text: &str) -> Parsed<PathBuf> {
+    text.starts_with('/').then(|| text.into()).ok_or_else(|| format!("{text:?} is not an absolute path"))
+}
+
+/// A path, or a `unix:` URL with any number of slashes.
+pub fn socket_path(text: &str) -> Parsed<PathBuf> {
+    match text.trim().split_once(':') {
+        Some((scheme, path)) if scheme.eq_ignore_ascii_case("unix") => {
+            Ok(PathBuf::from("/").join(path.trim_start_matches('/')))
+        }
+        Some((scheme, _)) if !scheme.contains('/') => Err(format!("{text:?} is neither a path nor a unix:// URL")),
+        _ => std::path::absolute(text.trim()).map_err(|error| format!("{text:?} is not a path: {error}")),
+    }
+}
+
+pub fn address(text: &str) -> Parsed<SocketAddr> {
+    let bare = text.trim_start_matches("http://").trim_end_matches("/metrics").trim_end_matches('/');
+    let on = |ip: Ipv4Addr, port: &str| port.parse().map(|port: u16| SocketAddr::from((ip, port))).ok();
+    let address = match bare.rsplit_once(':').unwrap_or(("", bare)) {
+        ("" | "*", port) => on(Ipv4Addr::UNSPECIFIED, port),
+        ("localhost", port) => on(Ipv4Addr::LOCALHOST, port),
+        _ => bare.parse().ok(),
+    };
+    address.ok_or_else(|| format!("{text:?} is not an address such as \"0.0.0.0:20260\", \"[::]:20260\" or \":20260\""))
+}
+
+/// A namespace that cannot exist would quietly disable its rule.
+pub fn namespace(text: &str) -> Parsed<String> {
+    let valid = !text.is_empty() && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+    valid.then(|| text.to_owned()).ok_or_else(|| format!("{text:?} is not the name of one namespace"))
+}
+
+/// An empty value unsets what an earlier layer has set.
+pub fn optional<T>(parse: fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Option<T>> {
+    move |text| (!text.is_empty()).then(|| parse(text)).transpose()
+}
+
+/// A value as `config show` prints it, in a form that reads back the same.
+pub trait Show {
+    fn show(&self) -> Value;
+}
+
+macro_rules! show {
+    ($($kind:ty: $value:ident => $shown:expr,)+) => {
+        $(impl Show for $kind {
+            fn show(&self) -> Value {
+                let $value = self;
+                json!($shown)
+            }
+        })+
+    };
+}
+
+show! {
+    bool: flag => flag,
+    usize: count => count,
+    u64: size => if size.is_multiple_of(1 << 20) { format!("{}MiB", size >> 20) } else { format!("{size}B") },
+    String: text => text,
+    PathBuf: path => path.to_string_lossy(),
+    Percent: share => format!("{}%", share.0),
+    ProofMode: mode => mode,
+    Selector: selector => selector.to_string(),
+    SocketAddr: address => address,
+    Duration: duration => SpanPrinter::new()
+        .designator(Designator::Compact)
+        .spacing(Spacing::None)
+        .duration_to_string(&(*duration).try_into().unwrap_or(SignedDuration::MAX)),
+}
+
+impl<T: Show> Show for Option<T> {
+    fn show(&self) -> Value {
+        self.as_ref().map_or(Value::Null, T::show)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_spell_them() {
+        for text in ["36h", "36H", "1d12h", "1d 12h", "36 hours", "2160m", "129600s", "35h60m", "PT36H", "36.0h"] {
+            assert_eq!(duration(text), Ok(Duration::from_hours(36)), "{text}");
+        }
+        assert_eq!(duration("1w"), duration("7 days"));
+    }
+
+    #[test]
+    fn a_duration_that_could_be_misread_is_refused() {
+        for text in ["", "0", "3600", "1.5", "1M", "1mo", "1y", "-1h", "1h ago", "soon"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn addresses_and_sockets_are_read_as_people_spell_them() {
+        for text in ["0.0.0.0:80", ":80", "80", "*:80", "http://0.0.0.0:80/metrics"] {
+            assert_eq!(address(text).unwrap().to_string(), "0.0.0.0:80");
+        }
+        assert_eq!(address("localhost:80"), address("127.0.0.1:80"));
+        assert!(address("[::]:80").unwrap().is_ipv6());
+        assert!(address("0.0.0.0").is_err() && address(":99999").is_err());
+        for text in ["/run/a.sock", "unix:///run/a.sock", "unix://run/a.sock", "unix:/run/a.sock", " /run/a.sock "] {
+            assert_eq!(socket_path(text), Ok("/run/a.sock".into()));
+        }
+        assert!(socket_path("tcp://localhost:1").is_err());
+    }
+
+    #[test]
+    fn a_bare_fraction_is_not_taken_for_a_percentage() {
+        assert_eq!([percent("50"), percent("50 %")], [Ok(Percent(50.0)), Ok(Percent(50.0))]);
+        assert!(["0.5", "1", "101%", "-1%", "NaN"].iter().all(|text| percent(text).is_err()));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn durations_and_sizes_read_back_as_they_print(millis in 0..1u64 << 40, bytes in 1u64 << 16..1 << 32) {
+            let time = Duration::from_millis(millis % (1 << 38));
+            assert_eq!(duration(time.show().as_str().unwrap()), Ok(time));
+            assert_eq!(size(bytes.show().as_str().unwrap()), Ok(bytes));
+        }
+
+        #[test]
+        fn no_text_upsets_a_parser(text in "[0-9a-zA-Z%:/.éµ -]{0,12}") {
+            let _ = (address(&text), socket_path(&text), duration(&text));
+            assert!(size(&text).map_or(true, |bytes| bytes >= 1 << 16));
+            assert!(percent(&text).map_or(true, |share| share.bytes() <= crate::cri::CAP));
+        }
+    }
+}

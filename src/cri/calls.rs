@@ -1,0 +1,72 @@
+//! The calls about one record.
+
+use std::collections::HashMap;
+
+use k8s_cri::v1;
+
+use super::record::*;
+use super::{Error, ErrorKind, Runtime, decode};
+
+impl Runtime {
+    /// `None` if the container is gone.
+    pub async fn container_status(&self, id: &ContainerId) -> Result<Option<ContainerStatus>, Error> {
+        Ok(self.wire_container_status(id, false).await?.map(|(status, _)| decode::container_status(status)))
+    }
+
+    /// `None` if the sandbox is gone.
+    pub async fn sandbox_state(&self, id: &SandboxId) -> Result<Option<SandboxState>, Error> {
+        Ok(self.wire_sandbox_status(id).await?.map(|status| decode::sandbox_state(status.state)))
+    }
+
+    /// Releases the sandbox's network, and kills whatever still runs in it.
+    pub async fn stop_sandbox(&self, id: &SandboxId) -> Result<(), Error> {
+        let request = v1::StopPodSandboxRequest { pod_sandbox_id: id.as_str().to_owned() };
+        self.within(self.limits.timeout, "StopPodSandbox", self.client().stop_pod_sandbox(request)).await.map(drop)
+    }
+
+    /// Unconditional: a running container is killed.
+    pub async fn remove_container(&self, id: &ContainerId) -> Result<(), Error> {
+        let request = v1::RemoveContainerRequest { container_id: id.as_str().to_owned() };
+        self.within(self.limits.timeout, "RemoveContainer", self.client().remove_container(request)).await.map(drop)
+    }
+
+    /// Unconditional: every container in the sandbox goes with it.
+    pub async fn remove_sandbox(&self, id: &SandboxId) -> Result<(), Error> {
+        let request = v1::RemovePodSandboxRequest { pod_sandbox_id: id.as_str().to_owned() };
+        self.within(self.limits.timeout, "RemovePodSandbox", self.client().remove_pod_sandbox(request)).await.map(drop)
+    }
+
+    /// The status and, if `verbose`, the runtime's own details. Those hold the container's
+    /// environment, so they must never be logged.
+    pub(super) async fn wire_container_status(
+        &self,
+        id: &ContainerId,
+        verbose: bool,
+    ) -> Result<Option<(v1::ContainerStatus, HashMap<String, String>)>, Error> {
+        const CALL: &str = "ContainerStatus";
+        let request = v1::ContainerStatusRequest { container_id: id.as_str().to_owned(), verbose };
+        let reply = self.within(self.limits.quick(), CALL, self.client().container_status(request)).await;
+        let Some(reply) = unless_gone(reply)? else { return Ok(None) };
+        Ok(Some((self.required(CALL, reply.status)?, reply.info)))
+    }
+
+    pub(super) async fn wire_sandbox_status(&self, id: &SandboxId) -> Result<Option<v1::PodSandboxStatus>, Error> {
+        const CALL: &str = "PodSandboxStatus";
+        let request = v1::PodSandboxStatusRequest { pod_sandbox_id: id.as_str().to_owned(), verbose: false };
+        let reply = self.within(self.limits.quick(), CALL, self.client().pod_sandbox_status(request)).await;
+        unless_gone(reply)?.map(|reply| self.required(CALL, reply.status)).transpose()
+    }
+
+    /// An empty reply must not pass for "gone".
+    fn required<T>(&self, call: &'static str, status: Option<T>) -> Result<T, Error> {
+        status.ok_or_else(|| self.error(ErrorKind::Other, call, "the reply holds no status"))
+    }
+}
+
+fn unless_gone<T>(reply: Result<tonic::Response<T>, Error>) -> Result<Option<T>, Error> {
+    match reply {
+        Ok(reply) => Ok(Some(reply.into_inner())),
+        Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,154 @@
+//! From the wire's messages to slim records. Annotations end here.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use k8s_cri::v1;
+use prost::Message;
+
+use super::record::*;
+use super::{POD_NAME, POD_NAMESPACE, POD_UID};
+use crate::clock::Reported;
+
+/// Shares the strings that many records have in common.
+#[derive(Default)]
+pub struct Decoder {
+    strings: HashSet<Arc<str>>,
+    pods: HashSet<Arc<PodRef>>,
+}
+
+/// What an item of `len` bytes adds to a list reply: its tag, its length and itself.
+pub fn wire_size(len: usize) -> u64 {
+    (1 + prost::length_delimiter_len(len) + len) as u64
+}
+
+impl Decoder {
+    fn string(&mut self, text: &str) -> Arc<str> {
+        self.strings.get(text).cloned().unwrap_or_else(|| {
+            let shared = Arc::<str>::from(text);
+            self.strings.insert(shared.clone());
+            shared
+        })
+    }
+
+    fn pod(&mut self, namespace: &str, name: &str, uid: &str) -> Arc<PodRef> {
+        let pod = PodRef { namespace: self.string(namespace), name: name.into(), uid: uid.into() };
+        self.pods.get(&pod).cloned().unwrap_or_else(|| {
+            let shared = Arc::new(pod);
+            self.pods.insert(shared.clone());
+            shared
+        })
+    }
+
+    pub(super) fn container(&mut self, wire: v1::Container, bytes: u64) -> Container {
+        let label = |key: &str| get(&wire.labels, key);
+        let metadata = wire.metadata.unwrap_or_default();
+        Container {
+            id: wire.id.as_str().into(),
+            sandbox: SandboxId(self.string(&wire.pod_sandbox_id)),
+            pod: (!label(POD_UID).is_empty()).then(|| self.pod(label(POD_NAMESPACE), label(POD_NAME), label(POD_UID))),
+            name: self.string(&metadata.name),
+            attempt: metadata.attempt,
+            state: container_state(wire.state),
+            created_at: Reported(wire.created_at),
+            exit: None,
+            bytes,
+            seen: Instant::now(),
+        }
+    }
+
+    pub(super) fn sandbox(&mut self, wire: v1::PodSandbox, bytes: u64) -> Sandbox {
+        let metadata = wire.metadata.unwrap_or_default();
+        // Sandboxes made by hand may have no UID, and are not one pod for that.
+        let uid = if metadata.uid.is_empty() { &wire.id } else { &metadata.uid };
+        Sandbox {
+            id: wire.id.as_str().into(),
+            pod: self.pod(&metadata.namespace, &metadata.name, uid),
+            attempt: metadata.attempt,
+            state: sandbox_state(wire.state),
+            created_at: Reported(wire.created_at),
+            origin: match wire.annotations.get("kubernetes.io/config.source").map(String::as_str) {
+                None => Origin::Unmarked,
+                Some("api") => Origin::Api,
+                Some(_) => Origin::Static,
+            },
+            labelled: get(&wire.labels, POD_UID) == uid,
+            labels: wire
+                .labels
+                .iter()
+                .filter(|(key, _)| ![POD_UID, POD_NAME, POD_NAMESPACE].contains(&key.as_str()))
+                .collect(),
+            bytes,
+            seen: Instant::now(),
+        }
+    }
+
+    /// Rebuilds a list entry from a status. Its size is an estimate: the image fields differ.
+    pub(super) fn container_from_status(&mut self, status: v1::ContainerStatus, sandbox: &SandboxId) -> Container {
+        let exit = exit(&status);
+        let wire = v1::Container {
+            id: status.id,
+            pod_sandbox_id: sandbox.as_str().to_owned(),
+            metadata: status.metadata,
+            image: status.image,
+            image_ref: status.image_ref,
+            state: status.state,
+            created_at: status.created_at,
+            labels: status.labels,
+            annotations: status.annotations,
+            image_id: status.image_id,
+        };
+        let bytes = wire_size(wire.encoded_len());
+        Container { exit, ..self.container(wire, bytes) }
+    }
+
+    pub(super) fn sandbox_from_status(&mut self, status: v1::PodSandboxStatus) -> Sandbox {
+        let wire = v1::PodSandbox {
+            id: status.id,
+            metadata: status.metadata,
+            state: status.state,
+            created_at: status.created_at,
+            labels: status.labels,
+            annotations: status.annotations,
+            runtime_handler: status.runtime_handler,
+        };
+        let bytes = wire_size(wire.encoded_len());
+        self.sandbox(wire, bytes)
+    }
+}
+
+pub fn container_status(wire: v1::ContainerStatus) -> ContainerStatus {
+    ContainerStatus {
+        state: container_state(wire.state),
+        started_at: Reported(wire.started_at),
+        exit: exit(&wire),
+        reason: wire.reason,
+        log_path: wire.log_path,
+    }
+}
+
+fn exit(status: &v1::ContainerStatus) -> Option<Exit> {
+    (container_state(status.state) == ContainerState::Exited)
+        .then_some(Exit { code: status.exit_code, at: Reported(status.finished_at) })
+}
+
+fn container_state(wire: i32) -> ContainerState {
+    match v1::ContainerState::try_from(wire) {
+        Ok(v1::ContainerState::ContainerCreated) => ContainerState::Created,
+        Ok(v1::ContainerState::ContainerRunning) => ContainerState::Running,
+        Ok(v1::ContainerState::ContainerExited) => ContainerState::Exited,
+        Ok(v1::ContainerState::ContainerUnknown) | Err(_) => ContainerState::Unknown,
+    }
+}
+
+pub fn sandbox_state(wire: i32) -> SandboxState {
+    match v1::PodSandboxState::try_from(wire) {
+        Ok(v1::PodSandboxState::SandboxNotready) => SandboxState::NotReady,
+        Ok(v1::PodSandboxState::SandboxReady) | Err(_) => SandboxState::Ready,
+    }
+}
+
+fn get<'a>(map: &'a HashMap<String, String>, key: &str) -> &'a str {
+    map.get(key).map_or("", String::as_str)
+}

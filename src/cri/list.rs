@@ -1,0 +1,228 @@
+//! The list calls, written once for containers and sandboxes.
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::hash::Hash;
+
+use bytes::Bytes;
+use k8s_cri::v1;
+use prost::Message;
+use tonic::codec::CompressionEncoding;
+use tonic::{Request, Status};
+use tonic_prost::ProstCodec;
+
+use super::decode::{Decoder, wire_size};
+use super::record::*;
+use super::{CAP, Error, ErrorKind, POD_UID, Runtime};
+
+mod wire {
+    include!(concat!(env!("OUT_DIR"), "/runtime.v1.rs"));
+}
+
+/// A container or a sandbox.
+pub trait Record: Clone + Send + Sync + 'static {
+    type Id: Clone + Ord + Hash + Send + Sync;
+    type State: Copy + Debug + PartialEq + Send + Sync;
+
+    /// The states in the order in which a record passes through them. Asking for them in this
+    /// order cannot miss one that moves on between two calls.
+    const LIFECYCLE: &[Self::State];
+    const LIST_CALL: &str;
+    const STREAM_CALL: &str;
+
+    fn id(&self) -> &Self::Id;
+    fn bytes(&self) -> u64;
+    fn set_bytes(&mut self, bytes: u64);
+    fn encode_filter(filter: &Filter<Self>) -> Vec<u8>;
+    fn decode(item: Bytes, decoder: &mut Decoder) -> Result<Self, prost::DecodeError>;
+}
+
+/// Conditions that are ANDed. Whatever they are, containerd scans every record to answer.
+pub struct Filter<R: Record> {
+    state: Option<R::State>,
+    sandbox: String,
+    labels: HashMap<String, String>,
+}
+
+impl<R: Record> Filter<R> {
+    pub fn all() -> Self {
+        Self { state: None, sandbox: String::new(), labels: HashMap::new() }
+    }
+
+    pub fn state(state: R::State) -> Self {
+        Self { state: Some(state), ..Self::all() }
+    }
+
+    pub fn sandbox(id: &SandboxId) -> Self {
+        Self { sandbox: id.as_str().to_owned(), ..Self::all() }
+    }
+
+    pub fn pod(uid: &PodUid) -> Self {
+        Self::all().label(POD_UID, uid.as_str())
+    }
+
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.to_owned(), value.to_owned());
+        self
+    }
+}
+
+/// The one message in which a list is to come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Envelope {
+    /// Kubelet's own: uncompressed, and at most [`CAP`].
+    Capped,
+    /// Uncompressed, up to the configured bound.
+    Larger,
+    /// Compressed, and up to the configured bound once inflated.
+    Gzip,
+}
+
+impl Runtime {
+    /// One call with kubelet's own limit.
+    pub async fn list<R: Record>(&self, filter: Filter<R>) -> Result<Vec<R>, Error> {
+        self.list_in(Envelope::Capped, filter).await
+    }
+
+    pub async fn list_in<R: Record>(&self, envelope: Envelope, filter: Filter<R>) -> Result<Vec<R>, Error> {
+        let limit = if envelope == Envelope::Capped { CAP } else { self.limits.message_size };
+        let mut grpc = self.grpc(limit);
+        if envelope == Envelope::Gzip {
+            // A Go server compresses its reply only if the request was compressed.
+            grpc = grpc.send_compressed(CompressionEncoding::Gzip).accept_compressed(CompressionEncoding::Gzip);
+        }
+        let request = Request::new(wire::ListRequest { filter: R::encode_filter(&filter).into() });
+        let call = async {
+            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+            grpc.unary(request, path(R::LIST_CALL)?, ProstCodec::default()).await
+        };
+        let page = self.within(self.limits.timeout, R::LIST_CALL, call).await?.into_inner();
+        let mut records = Vec::new();
+        self.decode_page(page, &mut Decoder::default(), &mut records).await?;
+        Ok(records)
+    }
+
+    /// The whole list as a stream of batches. A stream that breaks gives an error, not a short list.
+    pub async fn stream<R: Record>(&self) -> Result<Vec<R>, Error> {
+        let mut grpc = self.grpc(CAP);
+        let call = async {
+            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+            let request = Request::new(wire::ListRequest::default());
+            grpc.server_streaming(request, path(R::STREAM_CALL)?, ProstCodec::default()).await
+        };
+        let deadline = self.deadline();
+        let mut pages = self.until(deadline, R::STREAM_CALL, call).await?.into_inner();
+        let (mut decoder, mut records) = (Decoder::default(), Vec::new());
+        while let Some(page) = self.until(deadline, R::STREAM_CALL, pages.message()).await? {
+            self.decode_page(page, &mut decoder, &mut records).await?;
+        }
+        Ok(records)
+    }
+
+    async fn decode_page<R: Record>(
+        &self,
+        page: wire::Page,
+        decoder: &mut Decoder,
+        records: &mut Vec<R>,
+    ) -> Result<(), Error> {
+        self.check_count(R::LIST_CALL, records.len() + page.items.len())?;
+        records.reserve(page.items.len());
+        for item in page.items {
+            let record = R::decode(item, decoder)
+                .map_err(|error| self.error(ErrorKind::Other, R::LIST_CALL, &error.to_string()))?;
+            records.push(record);
+            // The daemon has one thread, and the pin and the health checks share it.
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+}
+
+fn path(call: &str) -> Result<http::uri::PathAndQuery, Status> {
+    format!("/runtime.v1.RuntimeService/{call}").try_into().map_err(|_| Status::internal("bad call name"))
+}
+
+impl Record for Container {
+    type Id = ContainerId;
+    type State = ContainerState;
+
+    // A container can become UNKNOWN and come back, so that state is asked for on both sides of RUNNING.
+    const LIFECYCLE: &[ContainerState] = {
+        use ContainerState::*;
+        &[Created, Unknown, Running, Unknown, Exited]
+    };
+    const LIST_CALL: &str = "ListContainers";
+    const STREAM_CALL: &str = "StreamContainers";
+
+    fn id(&self) -> &ContainerId {
+        &self.id
+    }
+
+    fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    fn set_bytes(&mut self, bytes: u64) {
+        self.bytes = bytes;
+    }
+
+    fn encode_filter(filter: &Filter<Self>) -> Vec<u8> {
+        let state = filter.state.map(|state| match state {
+            ContainerState::Created => v1::ContainerState::ContainerCreated,
+            ContainerState::Running => v1::ContainerState::ContainerRunning,
+            ContainerState::Exited => v1::ContainerState::ContainerExited,
+            ContainerState::Unknown => v1::ContainerState::ContainerUnknown,
+        });
+        let filter = v1::ContainerFilter {
+            id: String::new(),
+            state: state.map(|state| v1::ContainerStateValue { state: state.into() }),
+            pod_sandbox_id: filter.sandbox.clone(),
+            label_selector: filter.labels.clone(),
+        };
+        filter.encode_to_vec()
+    }
+
+    fn decode(item: Bytes, decoder: &mut Decoder) -> Result<Self, prost::DecodeError> {
+        let bytes = wire_size(item.len());
+        Ok(decoder.container(v1::Container::decode(item)?, bytes))
+    }
+}
+
+impl Record for Sandbox {
+    type Id = SandboxId;
+    type State = SandboxState;
+
+    const LIFECYCLE: &[SandboxState] = &[SandboxState::Ready, SandboxState::NotReady];
+    const LIST_CALL: &str = "ListPodSandbox";
+    const STREAM_CALL: &str = "StreamPodSandboxes";
+
+    fn id(&self) -> &SandboxId {
+        &self.id
+    }
+
+    fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    fn set_bytes(&mut self, bytes: u64) {
+        self.bytes = bytes;
+    }
+
+    fn encode_filter(filter: &Filter<Self>) -> Vec<u8> {
+        let state = filter.state.map(|state| match state {
+            SandboxState::Ready => v1::PodSandboxState::SandboxReady,
+            SandboxState::NotReady => v1::PodSandboxState::SandboxNotready,
+        });
+        let filter = v1::PodSandboxFilter {
+            id: filter.sandbox.clone(),
+            state: state.map(|state| v1::PodSandboxStateValue { state: state.into() }),
+            label_selector: filter.labels.clone(),
+        };
+        filter.encode_to_vec()
+    }
+
+    fn decode(item: Bytes, decoder: &mut Decoder) -> Result<Self, prost::DecodeError> {
+        let bytes = wire_size(item.len());
+        Ok(decoder.sandbox(v1::PodSandbox::decode(item)?, bytes))
+    }
+}

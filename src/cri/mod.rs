@@ -1,0 +1,161 @@
+//! The container runtime, over CRI. No generated type leaves this folder.
+
+mod calls;
+mod decode;
+mod error;
+mod list;
+mod locate;
+mod record;
+mod store;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_cri::v1::{self, runtime_service_client::RuntimeServiceClient};
+use serde::Serialize;
+use tokio::time::Instant;
+use tonic::transport::{Channel, Endpoint};
+
+pub use error::{Error, ErrorKind};
+pub use list::{Envelope, Filter, Record};
+pub use locate::Locator;
+pub use record::*;
+
+use crate::text::{causes, printable};
+
+/// The largest reply that kubelet accepts. It cannot be configured.
+pub const CAP: u64 = 16 << 20;
+pub const STATUS_CALLS_AT_ONCE: usize = 16;
+
+pub const POD_UID: &str = "io.kubernetes.pod.uid";
+pub const POD_NAME: &str = "io.kubernetes.pod.name";
+pub const POD_NAMESPACE: &str = "io.kubernetes.pod.namespace";
+
+/// Bounds on the time and memory that a runtime can cost us.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    /// For a list, a stop or a removal.
+    pub timeout: Duration,
+    /// For the ways of listing that take one message larger than [`CAP`].
+    pub message_size: u64,
+    /// For each list.
+    pub records: usize,
+}
+
+impl Limits {
+    /// For calls that a healthy runtime answers in a millisecond.
+    fn quick(&self) -> Duration {
+        self.timeout.min(Duration::from_secs(10))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Identity {
+    pub name: String,
+    pub version: String,
+    pub socket: String,
+}
+
+/// A runtime that has answered `Version`. Clones share one connection.
+#[derive(Clone)]
+pub struct Runtime {
+    channel: Channel,
+    identity: Arc<Identity>,
+    limits: Limits,
+}
+
+impl Runtime {
+    pub async fn connect(socket: &Path, limits: Limits) -> Result<Self, Error> {
+        const PROBE: Duration = Duration::from_secs(3);
+        let unreachable = |why: &str| Error::new(ErrorKind::Unreachable, "connecting to the runtime", socket, why);
+        let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()))
+            .map_err(|error| unreachable(&causes(&error)))?;
+        // tonic's own error would hide the system's reason behind "transport error".
+        match tokio::time::timeout(PROBE, tokio::net::UnixStream::connect(socket)).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => return Err(unreachable(&locate::explain(socket, &error))),
+            Err(_) => return Err(unreachable("it accepts no connection")),
+        }
+
+        let mut identity = Identity { socket: socket.display().to_string(), ..Identity::default() };
+        let runtime = Self { channel: endpoint.connect_lazy(), identity: identity.clone().into(), limits };
+        let mut client = runtime.client();
+        let version = match tokio::time::timeout(PROBE, client.version(v1::VersionRequest::default())).await {
+            Ok(Ok(reply)) => reply.into_inner(),
+            Ok(Err(status)) if status.code() == tonic::Code::Unimplemented => {
+                return Err(unreachable(
+                    "it does not serve CRI v1; under Docker, containerd's socket has CRI turned off",
+                ));
+            }
+            Ok(Err(status)) => {
+                return Err(unreachable(&format!("it is not a working CRI socket: {}", status.message())));
+            }
+            Err(_) => {
+                return Err(unreachable("no answer to Version in 3s; it is not a CRI socket, or the runtime is stuck"));
+            }
+        };
+        identity.name = printable(&version.runtime_name).into_owned();
+        identity.version = printable(&version.runtime_version).into_owned();
+        Ok(Self { identity: identity.into(), ..runtime })
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// Docker deletes a container's log with it. The others leave the files to kubelet.
+    pub fn removal_deletes_logs(&self) -> bool {
+        self.identity.name.to_lowercase().contains("docker")
+    }
+
+    fn client(&self) -> RuntimeServiceClient<Channel> {
+        RuntimeServiceClient::new(self.channel.clone()).max_decoding_message_size(CAP as usize)
+    }
+
+    fn grpc(&self, limit: u64) -> tonic::client::Grpc<Channel> {
+        tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(limit.try_into().unwrap_or(usize::MAX))
+    }
+
+    fn deadline(&self) -> Instant {
+        Instant::now() + self.limits.timeout
+    }
+
+    async fn within<T>(
+        &self,
+        time: Duration,
+        name: &'static str,
+        call: impl Future<Output = tonic::Result<T>>,
+    ) -> Result<T, Error> {
+        self.until(Instant::now() + time, name, call).await
+    }
+
+    /// Every call goes through here, so every call has a deadline.
+    async fn until<T>(
+        &self,
+        deadline: Instant,
+        name: &'static str,
+        call: impl Future<Output = tonic::Result<T>>,
+    ) -> Result<T, Error> {
+        match tokio::time::timeout_at(deadline, call).await {
+            Ok(reply) => reply.map_err(|status| Error::from_status(name, self.identity.socket.as_ref(), &status)),
+            Err(_) => Err(self.error(ErrorKind::Timeout, name, "no answer in time; the limit is runtime.timeout")),
+        }
+    }
+
+    fn check_count(&self, call: &'static str, count: usize) -> Result<(), Error> {
+        if count <= self.limits.records {
+            return Ok(());
+        }
+        let message = format!("more than runtime.max_records ({}) in one list", self.limits.records);
+        Err(self.error(ErrorKind::TooLarge { size: None, by_runtime: true }, call, &message))
+    }
+
+    fn error(&self, kind: ErrorKind, call: &'static str, message: &str) -> Error {
+        Error::new(kind, call, self.identity.socket.as_ref(), message)
+    }
+}

@@ -1,0 +1,117 @@
+//! The collection loop: look, hand the plan to the sweeper, and look again while it works.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tracing::{debug, warn};
+
+use super::Settings;
+use super::lookout::Lookout;
+use super::report::Report;
+use crate::backoff::Backoff;
+use crate::cluster::{Access, Witness};
+use crate::config::Config;
+use crate::gc::{Collector, Keep, Pass, Sweeper};
+use crate::text::causes;
+
+/// A plan in progress is renewed at least this often, well before its proof runs out.
+const REPLAN: Duration = Duration::from_mins(1);
+const RECONNECT: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+/// How long the pods in flight get to finish when the daemon stops.
+const DRAIN: Duration = Duration::from_secs(5);
+
+pub struct Collection {
+    settings: Settings,
+    collector: Collector,
+    sweeper: Sweeper,
+    lookout: Lookout,
+    reconnect: Backoff,
+    report: Report,
+}
+
+impl Collection {
+    pub fn new(access: Access, settings: Settings, report: Report) -> Self {
+        Self {
+            settings,
+            collector: Collector::new(Witness::watching(access)),
+            sweeper: Sweeper::default(),
+            lookout: Lookout::default(),
+            reconnect: RECONNECT,
+            report,
+        }
+    }
+
+    pub async fn run(&mut self) -> Infallible {
+        loop {
+            let config = self.settings.borrow_and_update().clone();
+            let mut settings = self.settings.clone();
+            tokio::select! {
+                () = self.round(&config) => {}
+                // The new settings may keep a pod that the old plan would remove.
+                Ok(()) = settings.changed() => self.sweeper.cancel(),
+            }
+        }
+    }
+
+    pub async fn finish(&mut self) {
+        self.sweeper.cancel();
+        let drained = tokio::time::timeout(DRAIN, self.report.follow(&mut self.sweeper)).await;
+        if drained.is_err() {
+            warn!(pods = self.sweeper.pending(), "leaving removals unfinished; the next sweep resumes them");
+        }
+    }
+
+    async fn round(&mut self, config: &Config) {
+        self.collector.witness.attend(config);
+        let began = Instant::now();
+        let wait = match self.look(config).await {
+            Ok(pass) => self.act(pass, config, began.elapsed()),
+            Err(error) => {
+                self.report.no_runtime(causes(error.as_ref()));
+                self.reconnect.next_delay().min(config.gc.interval)
+            }
+        };
+        self.report.api_failures(self.collector.witness.failures());
+
+        // When a sweep ends, a fresh look brings the figures up to date and finds what it uncovered.
+        let swept = async {
+            if self.report.follow(&mut self.sweeper).await == 0 {
+                std::future::pending().await
+            }
+        };
+        let cause_to_look = async {
+            tokio::select! {
+                () = swept => {}
+                () = self.collector.witness.news() => {}
+            }
+        };
+        if tokio::time::timeout(wait, cause_to_look).await.is_ok() {
+            debug!("looking again early");
+        }
+    }
+
+    /// The sweep goes on meanwhile.
+    async fn look(&mut self, config: &Config) -> Result<Pass> {
+        let mut look = pin!(self.collector.look(config, self.sweeper.backing_off()));
+        tokio::select! {
+            pass = &mut look => pass,
+            _ = self.report.follow(&mut self.sweeper) => look.await,
+        }
+    }
+
+    /// Returns the time until the next look.
+    fn act(&mut self, mut pass: Pass, config: &Config, took: Duration) -> Duration {
+        self.reconnect.reset();
+        self.report.pass(&pass, config, took);
+        let missing = pass.kept_for(Keep::UnconfirmedDeletion);
+        self.collector.witness.follow_up(config, &pass.inventory, missing, pass.under_pressure());
+        if config.gc.enabled && !config.gc.dry_run {
+            let settled = pass.begin_sweep(&mut self.sweeper);
+            self.report.state_dir(settled.err());
+        }
+        let wait = self.lookout.next_look(pass.inventory.began, pass.inventory.bytes(), config.gc.interval);
+        if self.sweeper.pending() > 0 { wait.min(REPLAN) } else { wait }
+    }
+}

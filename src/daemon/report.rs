@@ -1,0 +1,138 @@
+//! Turns what the collection loop finds and does into logs, metrics and readiness.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tracing::{error, info, warn};
+
+use crate::config::Config;
+use crate::gc::{End, Keep, Outcome, Pass, Sweeper};
+use crate::telemetry::collection::CollectionMetrics;
+use crate::telemetry::http::Readiness;
+use crate::telemetry::logging::Reminder;
+use crate::telemetry::{Cause, Errors, Metrics, set_flag};
+use crate::text::{printable, size};
+
+pub struct Report {
+    metrics: CollectionMetrics,
+    errors: Errors,
+    ready: watch::Sender<Readiness>,
+    api_failures: u64,
+    said: Said,
+}
+
+#[derive(Default)]
+struct Said {
+    no_runtime: Reminder,
+    gap: Reminder,
+    pressure: Reminder,
+    shortfall: Reminder,
+    log_loss: Reminder,
+    dry_run: Reminder,
+    state_dir: Reminder,
+}
+
+impl Report {
+    pub fn new(metrics: &mut Metrics, errors: Errors, ready: watch::Sender<Readiness>) -> Self {
+        Self { metrics: CollectionMetrics::register(metrics), errors, ready, api_failures: 0, said: Said::default() }
+    }
+
+    pub fn no_runtime(&mut self, error: String) {
+        self.errors.add(Cause::Runtime, 1);
+        if let Some(error) = self.said.no_runtime.due(Some(&error)) {
+            warn!(error, "cannot list the runtime; will keep trying");
+        }
+        self.ready.send_modify(|ready| *ready = Err(error));
+    }
+
+    pub fn api_failures(&mut self, total: u64) {
+        self.errors.add(Cause::Api, total.saturating_sub(self.api_failures));
+        self.api_failures = total;
+    }
+
+    pub fn pass(&mut self, pass: &Pass, config: &Config, took: Duration) {
+        let (gc, gap, bytes) = (&config.gc, pass.inventory.gap(), pass.inventory.bytes());
+        let (containers, sandboxes) = (size(bytes.containers), size(bytes.sandboxes));
+        let readiness = pass.no_proof.clone().filter(|_| gc.enabled).map_or(Ok(()), Err);
+        self.metrics.record_pass(pass, took, readiness.is_ok() && gap.is_none());
+        set_flag(&self.metrics.collecting, gc.enabled && !gc.dry_run);
+        self.errors.add(Cause::Incomplete, gap.is_some().into());
+        if self.ready.send_replace(readiness.clone()).is_err() && readiness.is_ok() {
+            let runtime = pass.runtime.identity();
+            info!(
+                runtime = runtime.name,
+                version = runtime.version,
+                socket = runtime.socket,
+                containers,
+                sandboxes,
+                "ready"
+            );
+        }
+
+        let said = &mut self.said;
+        said.no_runtime = Reminder::default();
+        if let Some(gap) = said.gap.due(gap) {
+            warn!("{gap}");
+        }
+        if !gc.enabled {
+            return;
+        }
+        if said.pressure.due(pass.under_pressure().then_some(())).is_some() {
+            warn!(containers, sandboxes, "a list is past the high watermark, so finished pods go early");
+        }
+        if let Some(shortfall) = said.shortfall.due(pass.shortfall.as_ref()) {
+            error!("{shortfall}");
+        }
+        if said.log_loss.due(pass.kept_for(Keep::LogLoss).first()).is_some() {
+            warn!("finished pods are kept: {}", Keep::LogLoss.advice());
+        }
+        if said.dry_run.due(pass.plan.removals.first().filter(|_| gc.dry_run)).is_some() {
+            let freed = size(bytes.less(pass.plan.after).total());
+            info!(
+                pods = pass.plan.removals.len(),
+                freed, "dry run: would remove; `bilgepump sweep --dry-run` names them"
+            );
+        }
+    }
+
+    pub fn state_dir(&mut self, error: Option<io::Error>) {
+        let Some(error) = error else { return };
+        self.errors.add(Cause::State, 1);
+        if let Some(error) = self.said.state_dir.due(Some(error)) {
+            warn!(%error, "cannot write the journal; removals go on without it");
+        }
+    }
+
+    /// Runs the sweep to its end, and returns how many records went. Safe to cancel.
+    pub async fn follow(&mut self, sweeper: &mut Sweeper) -> usize {
+        let mut records = 0;
+        loop {
+            self.metrics.pending.set(sweeper.pending() as f64);
+            let Some(outcome) = sweeper.next().await else { return records };
+            records += outcome.records();
+            self.outcome(outcome);
+        }
+    }
+
+    fn outcome(&mut self, outcome: Outcome) {
+        self.metrics.record_outcome(&outcome);
+        let (pod, uid) = (outcome.pod.to_string(), &*printable(outcome.pod.uid.as_str()));
+        if outcome.records() > 0 {
+            let removed = outcome.removed;
+            info!(
+                pod,
+                uid,
+                reason = outcome.reason.name(),
+                containers = removed.containers,
+                sandboxes = removed.sandboxes,
+                "removed"
+            );
+        }
+        if let End::Failed(error) = &outcome.end {
+            self.errors.add(Cause::Removal, 1);
+            warn!(pod, uid, error = error.to_string(), "cannot remove; will try again later");
+        }
+        self.state_dir(outcome.journal_error);
+    }
+}

@@ -1,0 +1,113 @@
+//! The record of what was removed: JSON lines in two files, which together stay under a bound.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::verdict::Reason;
+use crate::config::Config;
+use crate::cri::{ContainerId, PodRef, SandboxId};
+use crate::state;
+
+pub const VERSION: u32 = 1;
+/// A pod with more takes several lines, so that no line can outgrow the journal.
+const CONTAINERS_PER_LINE: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub version: u32,
+    pub removed_at: Timestamp,
+    #[serde(flatten)]
+    pub pod: PodRef,
+    pub reason: Reason,
+    /// Whether the pod as a whole had failed.
+    pub failed: bool,
+    pub containers: Vec<RemovedContainer>,
+    pub sandboxes: Vec<SandboxId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemovedContainer {
+    pub id: ContainerId,
+    pub name: String,
+    pub attempt: u32,
+    pub exit_code: Option<i32>,
+    /// The runtime's word for how it ended, such as `OOMKilled`.
+    pub exit_reason: String,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub log_path: String,
+}
+
+impl Entry {
+    pub fn is_empty(&self) -> bool {
+        self.containers.is_empty() && self.sandboxes.is_empty()
+    }
+
+    /// Takes out the records that `chosen` picks by id.
+    pub(super) fn extract(&mut self, chosen: impl Fn(&str) -> bool) -> Self {
+        let containers = self.containers.extract_if(.., |container| chosen(container.id.as_str())).collect();
+        let sandboxes = self.sandboxes.extract_if(.., |id| chosen(id.as_str())).collect();
+        self.with(containers, sandboxes)
+    }
+
+    fn with(&self, containers: Vec<RemovedContainer>, sandboxes: Vec<SandboxId>) -> Self {
+        Self { pod: self.pod.clone(), containers, sandboxes, ..*self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Journal {
+    pub(super) dir: PathBuf,
+    max_size: u64,
+}
+
+impl Journal {
+    pub fn new(config: &Config) -> Self {
+        Self { dir: config.state_dir.clone(), max_size: config.journal.max_size }
+    }
+
+    /// The older file, then the one being written.
+    fn files(&self) -> [PathBuf; 2] {
+        ["journal.1.jsonl", "journal.jsonl"].map(|name| self.dir.join(name))
+    }
+
+    pub(super) fn append(&self, entry: &Entry) -> io::Result<()> {
+        let mut batches = entry.containers.chunks(CONTAINERS_PER_LINE);
+        let last = batches.next_back().unwrap_or_default();
+        for batch in batches {
+            self.append_line(&entry.with(batch.to_vec(), Vec::new()))?;
+        }
+        self.append_line(&entry.with(last.to_vec(), entry.sandboxes.clone()))
+    }
+
+    /// One appending write for each line keeps the daemon's lines and a command's apart.
+    fn append_line(&self, entry: &Entry) -> io::Result<()> {
+        let [older, current] = self.files();
+        let mut line = serde_json::to_vec(entry)?;
+        line.push(b'\n');
+        let open = || state::open(&current, File::options().read(true).append(true));
+        let mut file = open()?;
+        let opened = file.metadata()?;
+        if opened.len() + line.len() as u64 >= self.max_size / 2 {
+            // Whoever else holds the lock is rotating this same file, or has.
+            if file.try_lock().is_ok() && fs::metadata(&current).is_ok_and(|named| named.ino() == opened.ino()) {
+                fs::rename(&current, &older).map_err(state::naming(&older))?;
+            }
+            file = open()?;
+        }
+        // A crash or a full disk may have left half a line, which must not swallow this one.
+        let mut last = [b'\n'];
+        if let Some(end) = file.metadata()?.len().checked_sub(1) {
+            file.read_exact_at(&mut last, end)?;
+        }
+        if last != [b'\n'] {
+            line.insert(0, b'\n');
+        }
+        file.write_all(&line).map_err(state::naming(&current))
+    }
+}

@@ -1,0 +1,80 @@
+//! What a plan can say about a pod. The names are stable: they appear in JSON, metrics and the journal.
+
+use std::time::Duration;
+
+use crate::text::named_enum;
+
+named_enum! {
+    /// Why a pod stays.
+    pub enum Keep {
+        Running = "running",
+        Static = "static",
+        NotFinished = "not_finished",
+        SandboxReady = "sandbox_ready",
+        NoProof = "no_proof",
+        UnknownOrigin = "unknown_origin",
+        UnconfirmedDeletion = "unconfirmed_deletion",
+        Rebooted = "rebooted",
+        Incomplete = "incomplete",
+        LogLoss = "log_loss",
+        Rule = "keep_rule",
+        Retention = "retention",
+        MinAge = "min_age",
+        BackingOff = "backing_off",
+    }
+}
+
+impl Keep {
+    /// What it means, and what would free such a pod.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Running => "a container is running; move the pod, or trim its labels and annotations",
+            Self::Static => "a static pod would run again; remove its manifest",
+            Self::NotFinished => "it is not shown to have ended, so kubelet would run it again; delete the pod",
+            Self::SandboxReady => "kubelet has yet to stop its sandbox; wait, or delete the pod",
+            Self::NoProof => "the API server has not vouched for it; check --kubeconfig and --node-name",
+            Self::UnknownOrigin => "nothing shows that it came from the API; remove it by hand",
+            Self::UnconfirmedDeletion => "it is not in the API, but no list has confirmed that; check --node-name",
+            Self::Rebooted => "a reboot may have ended it, so it may be live; use API proof",
+            Self::Incomplete => "not all of its records could be listed; sweep again once the lists have shrunk",
+            Self::LogLoss => "Docker would delete its logs; set gc.allow_log_loss",
+            Self::Rule => "a keep rule covers it; delete the pod, or narrow the rule",
+            Self::Retention => "it is within its retention; wait, or shorten gc.retention",
+            Self::MinAge => "it ended too recently; wait, or shorten gc.min_age",
+            Self::BackingOff => "its last removal failed; see the error for it",
+        }
+    }
+}
+
+named_enum! {
+    /// Why records go.
+    pub enum Reason {
+        /// The pod is gone from the API.
+        Deleted = "deleted",
+        Retention = "retention",
+        /// An old attempt of a pod that stays.
+        Superseded = "superseded",
+        /// Early, because a list passed the high watermark.
+        Pressure = "pressure",
+        /// Early, because of `max_finished_pods`.
+        Count = "count",
+        /// An earlier sweep removed part of it.
+        Resumed = "resumed",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(tag = "verdict", content = "reason", rename_all = "lowercase")]
+pub enum Fate {
+    Remove(Reason),
+    Keep(Keep),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Verdict {
+    pub fate: Fate,
+    /// Known for a pod that is proven finished.
+    pub age: Option<Duration>,
+    /// How many of a kept pod's records go as superseded.
+    pub superseded: usize,
+}

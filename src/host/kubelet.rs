@@ -1,0 +1,118 @@
+//! Kubelet's settings, read as kubelet reads them: its file, then its drop-ins, then its flags.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::Host;
+use crate::config::{self, socket_path};
+
+/// Where distributions keep these files, for when no kubelet process can be seen.
+const USUAL_CONFIGS: [&str; 4] = [
+    "/var/lib/kubelet/config.yaml",
+    "/etc/kubernetes/kubelet/config.json",
+    "/etc/kubernetes/kubelet-config.yaml",
+    "/etc/kubernetes/kubelet.yaml",
+];
+const USUAL_KUBECONFIGS: [&str; 7] = [
+    "/var/lib/kubelet/kubeconfig",
+    "/etc/kubernetes/kubelet.conf",
+    "/etc/kubernetes/kubeconfig-kubelet",
+    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+    "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+    "/var/lib/k0s/kubelet.conf",
+    "/var/snap/microk8s/current/credentials/kubelet.config",
+];
+
+pub struct Kubelet {
+    host: Host,
+    overrides: config::Kubelet,
+    /// Empty if no kubelet process can be seen.
+    arguments: Vec<String>,
+    working_dir: PathBuf,
+}
+
+/// The part of a KubeletConfiguration that we use.
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub container_runtime_endpoint: Option<String>,
+}
+
+impl Kubelet {
+    pub fn find(host: &Host, overrides: &config::Kubelet) -> Self {
+        // A kubeconfig can name a program to run, so a tenant's "kubelet" must never be believed.
+        let process = host.processes_named(&["kubelet"]).into_iter().find(|process| process.belongs_to_host_root());
+        Self {
+            host: host.clone(),
+            overrides: overrides.clone(),
+            arguments: process.as_ref().map(|process| process.arguments()).unwrap_or_default(),
+            working_dir: process.and_then(|process| process.working_dir()).unwrap_or_else(|| "/".into()),
+        }
+    }
+
+    /// The last value given for a flag, as `--name=value` or `--name value`.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let mut arguments = self.arguments.iter().enumerate().rev();
+        arguments.find_map(|(index, argument)| match argument.strip_prefix("--")?.strip_prefix(name)? {
+            "" => self.arguments.get(index + 1).map(String::as_str),
+            rest => rest.strip_prefix('='),
+        })
+    }
+
+    fn path_flag(&self, name: &str) -> Option<PathBuf> {
+        self.flag(name).filter(|path| !path.is_empty()).map(|path| self.working_dir.join(path))
+    }
+
+    fn first_present(&self, paths: &[&str]) -> Option<PathBuf> {
+        paths.iter().map(PathBuf::from).find(|path| self.host.path(path).exists())
+    }
+
+    pub fn kubeconfig(&self) -> Option<PathBuf> {
+        self.path_flag("kubeconfig").or_else(|| self.first_present(&USUAL_KUBECONFIGS))
+    }
+
+    pub fn runtime_endpoint(&self) -> Option<PathBuf> {
+        let flag = self.flag("container-runtime-endpoint").map(str::to_owned);
+        socket_path(&flag.or_else(|| self.settings().ok()?.container_runtime_endpoint)?).ok()
+    }
+
+    /// What its config file and drop-ins say.
+    pub fn settings(&self) -> Result<Settings> {
+        let usual = || self.arguments.is_empty().then(|| self.first_present(&USUAL_CONFIGS))?;
+        let file = self.overrides.config.clone().or_else(|| self.path_flag("config")).or_else(usual);
+        anyhow::ensure!(
+            file.is_some() || !self.arguments.is_empty(),
+            "found neither a kubelet process nor its config file; set kubelet.config"
+        );
+        let mut files: Vec<PathBuf> = file.map(|file| self.host.path(file)).into_iter().collect();
+        if let Some(dir) = self.path_flag("config-dir") {
+            collect_drop_ins(&self.host.path(dir), &mut files)?;
+        }
+
+        let mut merged = serde_json::Map::new();
+        for file in files {
+            let context = || format!("cannot read kubelet's config {}", file.display());
+            let text = std::fs::read_to_string(&file).with_context(context)?;
+            let layer: Option<serde_json::Map<_, _>> = serde_saphyr::from_str(&text).with_context(context)?;
+            merged.extend(layer.unwrap_or_default());
+        }
+        serde_json::from_value(merged.into()).context("cannot understand kubelet's config")
+    }
+}
+
+/// Kubelet takes the `.conf` files of the whole tree, in order of name.
+fn collect_drop_ins(dir: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    let entries = std::fs::read_dir(dir).and_then(|entries| entries.collect::<Result<Vec<_>, _>>());
+    let mut entries = entries.with_context(|| format!("cannot read kubelet's drop-ins in {}", dir.display()))?;
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    for entry in entries {
+        if entry.file_type()?.is_dir() {
+            collect_drop_ins(&entry.path(), files)?;
+        } else if entry.path().extension().is_some_and(|extension| extension == "conf") {
+            files.push(entry.path());
+        }
+    }
+    Ok(())
+}

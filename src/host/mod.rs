@@ -1,0 +1,42 @@
+//! The machine: its processes and kubelet's files, under a root that tests can move.
+
+mod kubelet;
+mod process;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use procfs::{CurrentSI, KernelStats};
+
+pub use kubelet::Kubelet;
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    root: PathBuf,
+}
+
+impl Host {
+    pub fn real() -> Self {
+        Self::under("/")
+    }
+
+    pub fn under(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// Where one of the host's absolute paths is to be found.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<String> {
+        let path = self.path(path);
+        std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+}
+
+pub fn boot_time() -> Result<Timestamp> {
+    let seconds = KernelStats::current().context("cannot read the boot time from /proc/stat")?.btime;
+    Ok(Timestamp::from_second(seconds.try_into()?)?)
+}

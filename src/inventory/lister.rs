@@ -1,0 +1,99 @@
+//! Takes inventories, and carries over from each what the next need not ask again.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use tracing::debug;
+
+use super::{Inventory, List, PerList, Way, by_pod, group, ways};
+use crate::cri::{CAP, Container, ContainerState, Error, PodUid, Runtime, STATUS_CALLS_AT_ONCE};
+
+/// The most that one inventory spends on exit statuses. The next one goes on with the rest.
+const EXITS_BUDGET: Duration = Duration::from_secs(30);
+const RESCUE_BUDGET: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Lists,
+    /// Also each exited container's exit time and code, at one status call in its life.
+    Exits,
+    /// As `Exits`, but a rescue does not wait long for them: the API server has the times too.
+    ExitsUnlessOverCap,
+}
+
+#[derive(Default)]
+pub struct Lister {
+    previous: Option<Arc<Inventory>>,
+}
+
+impl Lister {
+    /// `hints` gives pods to look for, should a list be readable only pod by pod.
+    pub async fn take(
+        &mut self,
+        runtime: &Runtime,
+        depth: Depth,
+        hints: impl FnOnce() -> Vec<PodUid>,
+    ) -> Result<Arc<Inventory>, Error> {
+        let began = Instant::now();
+        let previous = self.previous.as_deref();
+        let last = |list: List| previous.map_or(Way::Plain, |inventory| inventory.lists[list].way);
+        let known_containers: HashMap<_, _> =
+            previous.iter().flat_map(|i| i.containers()).map(|c| (&c.id, c)).collect();
+        let known_sandboxes: HashMap<_, _> = previous.iter().flat_map(|i| i.sandboxes()).map(|s| (&s.id, s)).collect();
+
+        // Containers first: then a pod that starts between the two calls shows as a READY sandbox,
+        // which protects it, and not as containers without one.
+        let mut containers =
+            ways::read(runtime, last(List::Containers), runtime.stored_containers(&known_containers)).await?;
+        let mut sandboxes =
+            ways::read(runtime, last(List::Sandboxes), runtime.stored_sandboxes(&known_sandboxes)).await?;
+        let coverage = if containers.is_complete() && sandboxes.is_complete() {
+            by_pod::Coverage::default()
+        } else {
+            by_pod::fill(runtime, &mut containers, &mut sandboxes, &hints()).await
+        };
+
+        for container in &mut containers.records {
+            if let Some(known) = known_containers.get(&container.id).filter(|known| known.state == container.state) {
+                container.seen = known.seen;
+                container.exit = container.exit.or(known.exit);
+            }
+        }
+        for sandbox in &mut sandboxes.records {
+            if let Some(known) = known_sandboxes.get(&sandbox.id).filter(|known| known.state == sandbox.state) {
+                sandbox.seen = known.seen;
+            }
+        }
+        drop((known_containers, known_sandboxes));
+        self.previous = None;
+
+        let over_cap = containers.measure.bytes.max(sandboxes.measure.bytes) > CAP;
+        let budget = if depth == Depth::ExitsUnlessOverCap && over_cap { RESCUE_BUDGET } else { EXITS_BUDGET };
+        if depth != Depth::Lists
+            && tokio::time::timeout(budget, read_exits(runtime, &mut containers.records)).await.is_err()
+        {
+            debug!("some exit times are left for the next pass");
+        }
+        let inventory = Arc::new(Inventory {
+            pods: group(containers.records, sandboxes.records, |pod| coverage.covers(pod)),
+            lists: PerList { containers: containers.measure, sandboxes: sandboxes.measure },
+            began,
+        });
+        self.previous = Some(inventory.clone());
+        Ok(inventory)
+    }
+}
+
+async fn read_exits(runtime: &Runtime, containers: &mut [Container]) {
+    let unread = containers.iter_mut().filter(|c| c.state == ContainerState::Exited && c.exit.is_none());
+    stream::iter(unread)
+        .for_each_concurrent(STATUS_CALLS_AT_ONCE, async |container| {
+            match runtime.container_status(&container.id).await {
+                Ok(status) => container.exit = status.and_then(|status| status.exit),
+                Err(error) => debug!(%error, "a container's exit time stays unknown"),
+            }
+        })
+        .await;
+}

@@ -1,0 +1,150 @@
+//! The ways to read one list, tried from the cheapest on. `docs/listing.md` says which works where.
+
+use tracing::debug;
+
+use super::Measure;
+use crate::cri::{CAP, Envelope, Error, ErrorKind, Filter, Record, Runtime};
+use crate::text::named_enum;
+
+named_enum! {
+    #[derive(Default)]
+    pub enum Way {
+        /// Kubelet's own call.
+        #[default]
+        Plain = "plain",
+        /// CRI's Stream calls.
+        Stream = "stream",
+        /// One message larger than kubelet would take.
+        Larger = "larger",
+        /// One compressed message.
+        Gzip = "gzip",
+        /// Ids from containerd's store, and a status call for each new one.
+        Store = "store",
+        /// A call per state, and for a state that overflows, calls per pod.
+        Split = "split",
+    }
+}
+
+impl Way {
+    /// Whether it returns kubelet's very items at one moment, so that their sizes add up to the list's.
+    fn measures(self) -> bool {
+        !matches!(self, Self::Store | Self::Split)
+    }
+}
+
+pub struct Listing<R> {
+    /// Free of duplicates.
+    pub records: Vec<R>,
+    pub measure: Measure,
+}
+
+impl<R: Record> Listing<R> {
+    fn new(way: Way, records: Vec<R>, refused: u64) -> Self {
+        let mut listing = Self { records: Vec::new(), measure: Measure { bytes: refused, way, incomplete: None } };
+        listing.add(records);
+        if way.measures() {
+            listing.measure.bytes = listing.bytes_found();
+        }
+        listing
+    }
+
+    /// Of two answers about one record, the later is the truer.
+    pub fn add(&mut self, mut later: Vec<R>) {
+        later.reverse();
+        later.append(&mut self.records);
+        later.sort_by(|a, b| a.id().cmp(b.id()));
+        later.dedup_by(|a, b| a.id() == b.id());
+        self.records = later;
+    }
+
+    /// Like [`Self::add`], for a few records that are held already.
+    pub fn replace(&mut self, later: Vec<R>) {
+        for record in later {
+            if let Ok(index) = self.records.binary_search_by(|held| held.id().cmp(record.id())) {
+                self.records[index] = record;
+            }
+        }
+    }
+
+    pub fn bytes_found(&self) -> u64 {
+        self.records.iter().map(R::bytes).sum()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.measure.incomplete.is_none()
+    }
+
+    /// Scales estimated sizes so that they add up to the measured one.
+    fn calibrate(&mut self) {
+        let scale = self.measure.bytes as f64 / self.bytes_found().max(1) as f64;
+        for record in &mut self.records {
+            record.set_bytes((record.bytes() as f64 * scale).round() as u64);
+        }
+    }
+}
+
+/// Reads one list, beginning with the way that worked `last`. `store` reads it from containerd's store.
+pub async fn read<R: Record>(
+    runtime: &Runtime,
+    last: Way,
+    store: impl Future<Output = Result<Vec<R>, Error>>,
+) -> Result<Listing<R>, Error> {
+    let mut store = Some(store);
+    let mut attempt = async |way: Way| {
+        let records = match way {
+            Way::Stream => runtime.stream().await,
+            Way::Larger => runtime.list_in(Envelope::Larger, Filter::all()).await,
+            Way::Gzip => runtime.list_in(Envelope::Gzip, Filter::all()).await,
+            Way::Store => store.take()?.await,
+            Way::Plain | Way::Split => return None,
+        };
+        records.inspect_err(|error| debug!(%way, %error, "this way of listing does not work")).ok()
+    };
+
+    // A refused call costs the runtime as much as a good one, so skip it if the size can be had without.
+    if last.measures()
+        && let Some(records) = attempt(last).await
+    {
+        let mut listing = Listing::new(last, records, 0);
+        if listing.measure.bytes <= CAP {
+            listing.measure.way = Way::Plain;
+        }
+        return Ok(listing);
+    }
+
+    let (size, by_runtime) = match runtime.list(Filter::all()).await {
+        Ok(records) => return Ok(Listing::new(Way::Plain, records, 0)),
+        Err(Error { kind: ErrorKind::TooLarge { size, by_runtime }, .. }) => (size.unwrap_or(CAP + 1), by_runtime),
+        Err(error) => return Err(error),
+    };
+    let fits = size <= runtime.limits().message_size;
+    let ladder = [
+        (Way::Store, last == Way::Store),
+        (Way::Stream, true),
+        (Way::Larger, fits && !by_runtime),
+        (Way::Gzip, fits),
+        (Way::Store, true),
+    ];
+    for (way, worth_trying) in ladder {
+        if worth_trying && let Some(records) = attempt(way).await {
+            let mut listing = Listing::new(way, records, size);
+            if way == Way::Store {
+                listing.calibrate();
+            }
+            return Ok(listing);
+        }
+    }
+    by_state(runtime, size).await
+}
+
+async fn by_state<R: Record>(runtime: &Runtime, size: u64) -> Result<Listing<R>, Error> {
+    let mut listing = Listing::new(Way::Split, Vec::new(), size);
+    for &state in R::LIFECYCLE {
+        match runtime.list(Filter::state(state)).await {
+            Ok(records) => listing.add(records),
+            Err(error) if error.is_too_large() => listing.measure.incomplete = Some(error.to_string()),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(listing)
+}

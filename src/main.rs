@@ -1,0 +1,22 @@
+//! bilgepump keeps finished containers from sinking a Kubernetes node.
+//!
+//! `docs/architecture.md` is the map of these modules.
+
+mod backoff;
+mod cli;
+mod clock;
+mod cluster;
+mod config;
+mod cri;
+mod daemon;
+mod gc;
+mod host;
+mod inventory;
+mod labels;
+mod state;
+mod telemetry;
+mod text;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
