@@ -1,0 +1,151 @@
+//! Lists come back whole at any size, or say that they have not.
+
+use k8s_cri::v1::ContainerState;
+use serde_json::json;
+
+use crate::support::CAP;
+use crate::support::cri::Shape;
+use crate::support::node::Node;
+use crate::support::process::Ran;
+use crate::support::sim::*;
+
+#[test]
+#[ignore = "real node"]
+fn real_containerd_gives_up_both_lists_whole_over_the_cap() {
+    for (version, way) in [("1.6", "store"), ("1.7", "gzip"), ("2", "gzip")] {
+        let node = Node::with_containerd(version);
+        let made =
+            node.cri().fill(0..18, Shape { containers: 2, container_padding: 1 << 19, sandbox_padding: 1 << 20 });
+        let sizes = node.cri().sizes();
+        assert!(sizes.iter().all(|&size| size > CAP));
+
+        // The second way is the store's on every version, since no larger message is allowed.
+        for (flags, way) in [("", way), ("--set runtime.max_message_size=16MiB", "store")] {
+            assert_eq!(node.bilgepump(&format!("list containers -q {flags}")).ok().sorted_lines(), made.containers);
+            assert_eq!(node.bilgepump(&format!("list sandboxes -q {flags}")).ok().sorted_lines(), made.sandboxes);
+            let lists = &node.bilgepump(&format!("status -o json {flags}")).ok().json()["lists"];
+            for (list, size) in ["containers", "sandboxes"].into_iter().zip(sizes) {
+                assert_eq!(
+                    (&lists[list]["bytes"], &lists[list]["way"]),
+                    (&json!(size), &json!(way)),
+                    "{version} {list}"
+                );
+            }
+        }
+        node.bilgepump("sweep --proof runtime --retention 0s")
+            .ok()
+            .says("Removed 18 pods: 36 containers and 18 sandboxes");
+        assert_eq!(node.cri().sizes(), [0, 0]);
+    }
+}
+
+#[track_caller]
+fn assert_whole(sim: &Sim, flags: &str, ways: [&str; 2]) {
+    let ids = |listed: &Ran| {
+        let listed = listed.json();
+        let mut ids: Vec<String> =
+            listed["items"].as_array().unwrap().iter().map(|item| item["id"].as_str().unwrap().into()).collect();
+        ids.sort();
+        (ids, listed["way"].as_str().unwrap().to_owned())
+    };
+    let containers = ids(&sim.bilgepump(&format!("list containers -o json {flags}")).ok());
+    let sandboxes = ids(&sim.bilgepump(&format!("list sandboxes -o json {flags}")).ok());
+    let world = sim.world();
+    assert!(containers.0.iter().eq(world.containers.keys()) && sandboxes.0.iter().eq(world.sandboxes.keys()));
+    assert_eq!([containers.1, sandboxes.1], ways, "{:?}", world.flavor);
+}
+
+#[test]
+fn every_simulated_runtime_gives_up_both_lists_whole_over_the_cap() {
+    // The Stream calls send these fat items in one oversized batch, so they are of no help.
+    for (flavor, way) in [
+        (CONTAINERD_1_6, "store"),
+        (CONTAINERD_2_4, "gzip"),
+        (CRI_O, "larger"),
+        (CRI_O_1_36, "larger"),
+        (CRI_DOCKERD, "split"),
+    ] {
+        let sim = Sim::new(flavor);
+        sim.world().add_many("dead", 17, Pod::old().fat());
+        sim.world().add_many("live", 2, Pod::live());
+        assert_whole(&sim, "", [way, way]);
+    }
+}
+
+#[test]
+fn the_stream_calls_are_taken_where_their_batches_fit() {
+    let sim = Sim::new(Flavor { batch: Some(4), ..CRI_O });
+    sim.world().add_many("dead", 17, Pod::old().fat());
+    assert_whole(&sim, "", ["stream", "stream"]);
+}
+
+#[test]
+fn a_stream_that_breaks_half_way_is_not_taken_for_a_list() {
+    let sim = Sim::new(Flavor { batch: Some(4), ..CRI_O });
+    sim.world().add_many("dead", 17, Pod::old().fat());
+    sim.world().on_call(|_, call| call.name.starts_with("Stream").then_some(Fault::Break));
+    assert_whole(&sim, "", ["larger", "larger"]);
+}
+
+#[test]
+fn past_cri_o_s_own_limit_the_containers_are_found_sandbox_by_sandbox() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add_many("dead", 9, Pod { containers: 10, container_padding: 1 << 20, phase: None, ..Pod::old() });
+    assert!(sim.cri().sizes()[0] > 80 << 20);
+    assert_whole(&sim, "", ["split", "plain"]);
+}
+
+#[test]
+fn a_container_that_moves_on_between_two_pages_is_listed_once() {
+    let sim = Sim::new(CRI_DOCKERD);
+    sim.world().add_many("dead", 9, Pod { container_padding: 1 << 20, ..Pod::old() });
+    sim.world().add_many("live", 9, Pod { container_padding: 1 << 20, ..Pod::live() });
+    sim.world().on_call(|world, call| {
+        let running = world.containers.iter().find(|(_, c)| c.listed.state() == ContainerState::ContainerRunning);
+        if let Some(id) = running.map(|(id, _)| id.clone()).filter(|_| call.name == "ListContainers") {
+            world.set_state(&id, ContainerState::ContainerExited);
+        }
+        None
+    });
+    assert_whole(&sim, "", ["split", "plain"]);
+}
+
+#[test]
+fn a_list_that_cannot_be_read_whole_says_so_and_what_is_known_is_still_freed() {
+    let sim = Sim::new(CRI_DOCKERD);
+    sim.world().add_many("known", 17, Pod::old().fat());
+    sim.world().add("live", Pod::live());
+    sim.world().add("named-by-nothing", Pod { phase: None, ..Pod::young().fat() });
+    let listed = sim.bilgepump("list sandboxes -o json").exits(1).says("incomplete").json();
+    assert_eq!((&listed["complete"], listed["items"].as_array().unwrap().len()), (&json!(false), 18));
+
+    sim.bilgepump("sweep --set gc.allow_log_loss=true").ok();
+    assert_eq!(sim.world().names(), ["live"]);
+}
+
+#[test]
+fn the_daemon_returns_to_the_plain_call_when_the_list_fits_again() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add_many("dead", 17, Pod::old().fat());
+    let daemon = sim.daemon("--dry-run");
+    daemon.http.await_metric(r#"list_way{list="containers",way="larger"}"#, |on| on == 1.0);
+    assert_eq!(daemon.http.metric(r#"list_bytes{list="containers"}"#), sim.cri().sizes()[0] as f64);
+    sim.world().containers.clear();
+    daemon.http.await_metric(r#"list_way{list="containers",way="plain"}"#, |on| on == 1.0);
+}
+
+#[test]
+fn a_pod_s_name_cannot_reach_the_terminal_the_log_or_the_metrics_as_anything_but_text() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add("a\x1b[2J\nERROR forged", Pod { namespace: "n\"} 1\n\x07", ..Pod::old() });
+    let tame = |text: &str| !text.contains(['\x1b', '\x07']) && !text.contains("\nERROR forged");
+    for command in ["list containers", "list sandboxes", "status", "sweep --dry-run"] {
+        assert!(tame(&sim.bilgepump(command).ok().says("\\u{7}").stdout), "{command}");
+    }
+    let metrics = sim.daemon("--dry-run");
+    metrics.http.await_metric("namespace_bytes", |bytes| bytes > 0.0);
+    assert!(metrics.http.get("/metrics").unwrap().1.contains(r#"pod_namespace="n\"} 1\\n\\u{7}""#));
+    let daemon = sim.daemon("");
+    daemon.http.await_metric("removed_pods_total", |pods| pods == 1.0);
+    assert!(tame(&daemon.process.log()) && daemon.process.log().contains("forged"));
+}

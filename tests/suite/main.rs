@@ -1,0 +1,15 @@
+//! The product from outside, by feature.
+//!
+//! A test marked `#[ignore]` runs a real node, and needs root and `tests/rig/install`. `make test`
+//! runs those too. The others run the simulated one.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a test fails")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod collection;
+mod config;
+mod daemon;
+mod kubelet;
+mod listing;

@@ -1,0 +1,162 @@
+//! A real one-node cluster, whose containers count their own starts.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use super::node::{BUSYBOX, Node};
+use super::process::{Ran, feed};
+use super::{filler, until};
+
+pub struct Cluster(Node);
+
+impl Deref for Cluster {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.0
+    }
+}
+
+/// A container that notes each of its starts on the host, and then runs `script`.
+pub fn container(name: &str, script: &str) -> Value {
+    json!({
+        "name": name,
+        "image": BUSYBOX,
+        "command": ["sh", "-c", format!("echo >>/host/starts/$POD.{name}; {script}")],
+        "env": [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+        "volumeMounts": [{"name": "host", "mountPath": "/host"}],
+    })
+}
+
+/// A script that goes on until the test calls [`Cluster::release`] with this cue.
+pub fn wait_for(cue: &str) -> String {
+    format!("until [ -e /host/{cue} ]; do sleep 0.2; done")
+}
+
+pub fn pod(name: &str, restart: &str, containers: &[Value]) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {
+            "restartPolicy": restart,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": false,
+            "containers": containers,
+            "volumes": [{"name": "host", "hostPath": {"path": "/run/shared"}}],
+        },
+    })
+}
+
+/// A pod that runs `script` once.
+pub fn task(name: &str, script: &str) -> Value {
+    pod(name, "Never", &[container("main", script)])
+}
+
+/// With as many annotations as the API allows, so that 68 of them pass the cap.
+pub fn fat(mut pod: Value) -> Value {
+    pod["metadata"]["annotations"] = json!({"example.com/template": filler(250_000)});
+    pod
+}
+
+impl Cluster {
+    pub fn up(containerd: &'static str) -> Self {
+        Self::with_kubelet(containerd, "")
+    }
+
+    /// `settings` become a drop-in of kubelet's.
+    pub fn with_kubelet(containerd: &'static str, settings: &str) -> Self {
+        let cluster = Self(Node::with_containerd(containerd));
+        cluster.sh("provision cluster; mkdir -p /run/shared/starts");
+        cluster.configure_kubelet(settings);
+        cluster.start("store", &[]);
+        cluster.start_apiserver();
+        ["controllers", "scheduler", "kubelet"].iter().for_each(|name| cluster.start(name, &[]));
+        until("the node is Ready", || cluster.is_ready());
+        until("pods can be made", || cluster.try_kubectl("get serviceaccount default", "").code == Some(0));
+        cluster
+    }
+
+    pub fn configure_kubelet(&self, settings: &str) {
+        let head = "kind: KubeletConfiguration\napiVersion: kubelet.config.k8s.io/v1beta1";
+        self.write("/etc/kubernetes/kubelet.conf.d/10-test.conf", &format!("{head}\n{settings}\n"));
+    }
+
+    pub fn start_apiserver(&self) {
+        self.start("apiserver", &[]);
+        until("the API server is ready", || self.try_kubectl("get --raw /readyz", "").code == Some(0));
+    }
+
+    /// Restarts kubelet, and waits until it has worked through its pods: a new one has run to its end.
+    pub fn restart_kubelet(&self) {
+        self.start("kubelet", &[]);
+        let name = format!("probe-{}", fastrand::u32(..));
+        self.create(&[task(&name, "true")]);
+        self.await_phase(&name, "Succeeded");
+        self.kubectl(&format!("delete pod {name}"));
+        self.sh(&format!("rm /run/shared/starts/{name}.main"));
+    }
+
+    pub fn try_kubectl(&self, arguments: &str, input: &str) -> Ran {
+        self.assert_services_run();
+        feed(
+            self.command("kubectl").arg("--kubeconfig=/etc/kubernetes/admin.conf").args(arguments.split_whitespace()),
+            input,
+        )
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> Ran {
+        self.try_kubectl(arguments, "").ok()
+    }
+
+    pub fn create(&self, objects: &[Value]) {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        self.try_kubectl("create --validate=false -f -", &list.to_string()).ok();
+    }
+
+    /// Null if there is no such object.
+    pub fn get(&self, object: &str) -> Value {
+        serde_json::from_str(&self.try_kubectl(&format!("get {object} -o json"), "").stdout).unwrap_or_default()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let node = self.get("node n1");
+        node["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|c| c["type"] == "Ready" && c["status"] == "True")
+    }
+
+    pub fn await_phase(&self, pod: &str, phase: &str) {
+        until(&format!("{pod} is {phase}"), || self.get(&format!("pod {pod}"))["status"]["phase"] == phase);
+    }
+
+    /// How many of the default namespace's pods are in this phase.
+    pub fn count(&self, phase: &str) -> usize {
+        self.kubectl(&format!("get pods --no-headers --field-selector status.phase={phase}")).stdout.lines().count()
+    }
+
+    /// Waits until a pod has ended and kubelet has stopped its sandbox.
+    pub fn await_dead(&self, pod: &str) {
+        until(&format!("{pod} has ended"), || {
+            let status = &self.get(&format!("pod {pod}"))["status"];
+            let stopped = |c: &Value| c["type"] == "PodReadyToStartContainers" && c["status"] == "False";
+            ["Succeeded", "Failed"].iter().any(|phase| status["phase"] == *phase)
+                && status["conditions"].as_array().into_iter().flatten().any(stopped)
+        });
+    }
+
+    pub fn release(&self, cue: &str) {
+        self.write(&format!("/run/shared/{cue}"), "");
+    }
+
+    /// How often each `POD.CONTAINER` has started.
+    pub fn starts(&self) -> BTreeMap<String, u64> {
+        let files = std::fs::read_dir(self.path("/run/shared/starts")).unwrap().map(Result::unwrap);
+        files.map(|file| (file.file_name().into_string().unwrap(), file.metadata().unwrap().len())).collect()
+    }
+}

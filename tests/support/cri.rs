@@ -1,0 +1,191 @@
+//! A CRI client of the tests' own, which plays kubelet: it makes pods, and asks for the whole lists.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use futures_util::{StreamExt, stream};
+use k8s_cri::v1::image_service_client::ImageServiceClient;
+use k8s_cri::v1::runtime_service_client::RuntimeServiceClient;
+use k8s_cri::v1::{self};
+use prost::Message;
+use tonic::transport::{Channel, Endpoint};
+
+use super::node::BUSYBOX;
+use super::{CAP, TOKIO, filler};
+
+#[derive(Clone)]
+pub struct Cri(Channel);
+
+/// What kubelet puts on everything of a pod.
+pub fn pod_labels(namespace: &str, name: &str, uid: &str) -> HashMap<String, String> {
+    [("namespace", namespace), ("name", name), ("uid", uid)]
+        .map(|(key, value)| (format!("io.kubernetes.pod.{key}"), value.into()))
+        .into()
+}
+
+/// What kubelet puts on a container, and `padding` bytes more.
+pub fn container_annotations(padding: usize) -> HashMap<String, String> {
+    let usual = [
+        ("io.kubernetes.container.hash", "5f1c3a9e"),
+        ("io.kubernetes.container.restartCount", "0"),
+        ("io.kubernetes.container.terminationMessagePath", "/dev/termination-log"),
+        ("io.kubernetes.container.terminationMessagePolicy", "File"),
+        ("io.kubernetes.pod.terminationGracePeriod", "30"),
+    ];
+    let mut annotations: HashMap<String, String> = usual.map(|(key, value)| (key.into(), value.into())).into();
+    annotations.extend((padding > 0).then(|| ("example.com/template".into(), filler(padding))));
+    annotations
+}
+
+pub fn uid_of(name: &str) -> String {
+    use std::hash::{Hash, Hasher};
+    let mut hasher = std::hash::DefaultHasher::new();
+    name.hash(&mut hasher);
+    format!("{:08x}-0000-4000-8000-{:012x}", hasher.finish() >> 48, hasher.finish() & 0xffff_ffff_ffff)
+}
+
+/// A dead pod to make.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub containers: usize,
+    pub container_padding: usize,
+    pub sandbox_padding: usize,
+}
+
+#[derive(Default)]
+pub struct Made {
+    pub containers: Vec<String>,
+    pub sandboxes: Vec<String>,
+}
+
+impl Cri {
+    pub fn at(socket: &Path) -> Self {
+        let _context = TOKIO.enter();
+        Self(Endpoint::from_shared(format!("unix://{}", socket.display())).unwrap().connect_lazy())
+    }
+
+    /// With kubelet's limit on the size of a reply.
+    pub fn client(&self) -> RuntimeServiceClient<Channel> {
+        RuntimeServiceClient::new(self.0.clone()).max_decoding_message_size(CAP)
+    }
+
+    pub fn version(&self) -> Option<String> {
+        Some(TOKIO.block_on(self.client().version(v1::VersionRequest::default())).ok()?.into_inner().runtime_version)
+    }
+
+    pub fn has_image(&self, tag: &str) -> bool {
+        let image = Some(v1::ImageSpec { image: tag.into(), ..Default::default() });
+        let mut client = ImageServiceClient::new(self.0.clone());
+        let reply = TOKIO.block_on(client.image_status(v1::ImageStatusRequest { image, verbose: false }));
+        reply.is_ok_and(|reply| reply.into_inner().image.is_some())
+    }
+
+    /// Kubelet's own call.
+    pub fn containers(&self) -> tonic::Result<Vec<v1::Container>> {
+        Ok(TOKIO.block_on(self.client().list_containers(v1::ListContainersRequest::default()))?.into_inner().containers)
+    }
+
+    /// Kubelet's own call.
+    pub fn sandboxes(&self) -> tonic::Result<Vec<v1::PodSandbox>> {
+        Ok(TOKIO.block_on(self.client().list_pod_sandbox(v1::ListPodSandboxRequest::default()))?.into_inner().items)
+    }
+
+    /// The true sizes of the container list and the sandbox list, on either side of the cap.
+    pub fn sizes(&self) -> [usize; 2] {
+        let refused = |status: tonic::Status| {
+            let (_, rest) = ["larger than max (", "found "]
+                .iter()
+                .find_map(|words| status.message().split_once(words))
+                .unwrap_or_else(|| panic!("{status}"));
+            rest.split(' ').next().unwrap().parse().unwrap()
+        };
+        [
+            self.containers()
+                .map_or_else(refused, |containers| v1::ListContainersResponse { containers }.encoded_len()),
+            self.sandboxes().map_or_else(refused, |items| v1::ListPodSandboxResponse { items }.encoded_len()),
+        ]
+    }
+
+    /// The ids of a pod's containers and sandboxes, by its name.
+    pub fn records_of(&self, pod: &str) -> Vec<String> {
+        let label_selector = HashMap::from([("io.kubernetes.pod.name".to_owned(), pod.to_owned())]);
+        let filter = Some(v1::ContainerFilter { label_selector: label_selector.clone(), ..Default::default() });
+        let containers = TOKIO.block_on(self.client().list_containers(v1::ListContainersRequest { filter })).unwrap();
+        let filter = Some(v1::PodSandboxFilter { label_selector, ..Default::default() });
+        let sandboxes = TOKIO.block_on(self.client().list_pod_sandbox(v1::ListPodSandboxRequest { filter })).unwrap();
+        let containers = containers.into_inner().containers.into_iter().map(|container| container.id);
+        let mut ids: Vec<String> =
+            containers.chain(sandboxes.into_inner().items.into_iter().map(|sandbox| sandbox.id)).collect();
+        ids.sort();
+        ids
+    }
+
+    pub fn stop_sandbox(&self, id: &str) {
+        TOKIO
+            .block_on(self.client().stop_pod_sandbox(v1::StopPodSandboxRequest { pod_sandbox_id: id.into() }))
+            .unwrap();
+    }
+
+    /// Makes the dead pods `batch/job-N`. The ids come back sorted.
+    pub fn fill(&self, numbers: std::ops::Range<usize>, shape: Shape) -> Made {
+        let pods =
+            stream::iter(numbers).map(|number| self.dead_pod(format!("job-{number}"), shape)).buffer_unordered(4);
+        let mut made = Made::default();
+        for (sandbox, containers) in TOKIO.block_on(pods.collect::<Vec<_>>()) {
+            made.sandboxes.push(sandbox);
+            made.containers.extend(containers);
+        }
+        made.containers.sort();
+        made.sandboxes.sort();
+        made
+    }
+
+    async fn dead_pod(&self, name: String, shape: Shape) -> (String, Vec<String>) {
+        let (mut client, uid) = (self.client(), uid_of(&name));
+        let labels = pod_labels("batch", &name, &uid);
+        let host_network = Some(v1::NamespaceOption { network: v1::NamespaceMode::Node.into(), ..Default::default() });
+        let security_context =
+            Some(v1::LinuxSandboxSecurityContext { namespace_options: host_network, ..Default::default() });
+        let mut config = v1::PodSandboxConfig {
+            metadata: Some(v1::PodSandboxMetadata { name, uid, namespace: "batch".into(), attempt: 0 }),
+            // A log that cannot be opened makes a container EXITED at its start, without runc's help.
+            log_directory: "/etc/passwd".into(),
+            labels: labels.clone(),
+            annotations: [
+                ("kubernetes.io/config.source", "api".into()),
+                ("example.com/template", filler(shape.sandbox_padding)),
+            ]
+            .map(|(key, value)| (key.to_owned(), value))
+            .into(),
+            linux: Some(v1::LinuxPodSandboxConfig { security_context, ..Default::default() }),
+            ..Default::default()
+        };
+        let request = v1::RunPodSandboxRequest { config: Some(config.clone()), ..Default::default() };
+        let sandbox = client.run_pod_sandbox(request).await.unwrap().into_inner().pod_sandbox_id;
+        config.annotations.clear();
+
+        let mut containers = Vec::new();
+        for step in 0..shape.containers {
+            let (name, mut labels) = (format!("step-{step}"), labels.clone());
+            labels.insert("io.kubernetes.container.name".into(), name.clone());
+            let container = v1::ContainerConfig {
+                metadata: Some(v1::ContainerMetadata { name, attempt: 0 }),
+                image: Some(v1::ImageSpec { image: BUSYBOX.into(), ..Default::default() }),
+                log_path: "0.log".into(),
+                labels,
+                annotations: container_annotations(shape.container_padding),
+                ..Default::default()
+            };
+            let request = v1::CreateContainerRequest {
+                pod_sandbox_id: sandbox.clone(),
+                config: Some(container),
+                sandbox_config: Some(config.clone()),
+            };
+            let container_id = client.create_container(request).await.unwrap().into_inner().container_id;
+            client.start_container(v1::StartContainerRequest { container_id: container_id.clone() }).await.unwrap_err();
+            containers.push(container_id);
+        }
+        client.stop_pod_sandbox(v1::StopPodSandboxRequest { pod_sandbox_id: sandbox.clone() }).await.unwrap();
+        (sandbox, containers)
+    }
+}

@@ -1,0 +1,48 @@
+//! What the tests, the demo and the benchmarks stand on: a real node, and a simulated one.
+
+#![allow(dead_code, reason = "each of the three uses a part")]
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a test fails")]
+
+pub mod cluster;
+pub mod cri;
+pub mod node;
+pub mod process;
+pub mod sim;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub const CAP: usize = 16 << 20;
+
+/// Runs the simulated servers and the tests' own clients.
+pub static TOKIO: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
+
+/// Waits for a condition. The deadline only turns a hang into a failure.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(began.elapsed() < Duration::from_secs(300), "gave up waiting until {what}");
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(500)));
+    }
+}
+
+/// Text that compresses about as well as the JSON in a real annotation.
+pub fn filler(bytes: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut text = String::new();
+    while text.len() < bytes {
+        text += &format!("--input-parameter=artifact-{:06x} ", random.u32(..1 << 24));
+    }
+    text.truncate(bytes);
+    text
+}

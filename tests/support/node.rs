@@ -1,0 +1,156 @@
+//! A real machine in miniature, made by `tests/rig/node`. Needs root and `tests/rig/install`.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+
+use nix::sys::signal::Signal;
+
+use super::cri::Cri;
+use super::process::{Daemon, Process, Ran, product, run};
+use super::until;
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const BUSYBOX: &str = "test.invalid/busybox:1";
+pub const SOCKET: &str = "/run/containerd/containerd.sock";
+
+pub fn tools() -> PathBuf {
+    let cache = || std::env::home_dir().unwrap().join(".cache/bilgepump");
+    std::env::var_os("BILGEPUMP_TOOLS").map_or_else(cache, PathBuf::from)
+}
+
+/// PATH with the rig and the unpacked tools ahead, containerd in this version among them.
+pub fn search_path(containerd: &str) -> String {
+    let tools = tools();
+    let unpacked = [&format!("containerd-{containerd}/usr/bin"), "etcd/usr/bin", "kubernetes/bin"];
+    let unpacked = unpacked.map(|folder| tools.join(folder).display().to_string()).join(":");
+    format!("{ROOT}/tests/rig:{unpacked}:{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap())
+}
+
+pub struct Node {
+    keeper: Child,
+    /// Its first process, as seen from outside.
+    pub pid: i32,
+    containerd: Mutex<&'static str>,
+    services: Mutex<HashMap<String, Process>>,
+}
+
+impl Node {
+    /// A host on which nothing runs.
+    pub fn bare() -> Self {
+        let mut keeper = Command::new(format!("{ROOT}/tests/rig/node"));
+        let mut keeper =
+            keeper.env("PATH", search_path("1.6")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(keeper.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let pid = line.trim().parse().expect("the node did not start");
+        Self { keeper, pid, containerd: Mutex::new("1.6"), services: Mutex::default() }
+    }
+
+    /// With containerd "1.6", "1.7" or "2".
+    pub fn with_containerd(version: &'static str) -> Self {
+        let node = Self::bare();
+        node.sh("provision runtime");
+        node.start_containerd(version);
+        node.import(BUSYBOX, "");
+        node
+    }
+
+    /// Starts containerd on what it has stored, ending the one that runs.
+    pub fn start_containerd(&self, version: &'static str) {
+        assert!(tools().join(format!("containerd-{version}")).exists(), "run tests/rig/install");
+        *self.containerd.lock().unwrap() = version;
+        self.start("containerd", &[]);
+        until("containerd answers", || {
+            self.cri().version().is_some_and(|running| running.trim_start_matches('v').starts_with(version))
+        });
+    }
+
+    pub fn import(&self, tag: &str, programs: &str) {
+        self.sh(&format!("image {tag} {programs} >/run/image.tar && ctr -n k8s.io images import /run/image.tar"));
+        until("CRI knows the image", || self.cri().has_image(tag));
+    }
+
+    pub fn cri(&self) -> Cri {
+        Cri::at(&self.path(SOCKET))
+    }
+
+    /// Where one of the node's paths is to be found from outside.
+    pub fn path(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.pid).into()
+    }
+
+    /// Replaces a file in one step.
+    pub fn write(&self, path: &str, text: &str) {
+        let (path, draft) = (self.path(path), self.path(path).with_file_name(".draft"));
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&draft, text).and_then(|()| std::fs::rename(draft, path)).unwrap();
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, path: &str) -> String {
+        std::fs::read_to_string(self.path(path)).unwrap_or_default()
+    }
+
+    /// A command inside the node, with none of our environment.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new("nsenter");
+        command.env_clear().env("PATH", search_path(&self.containerd.lock().unwrap())).env("HOME", "/run/rig");
+        command.args(["--target", &self.pid.to_string(), "-m", "-n", "-u", "-i", "-p", "-C"]).arg(program.as_ref());
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        run(self.command("bash").args(["-euo", "pipefail", "-c", script])).ok().stdout
+    }
+
+    /// The product, as an operator runs it on the host: it has to find everything itself.
+    pub fn bilgepump(&self, arguments: &str) -> Ran {
+        run(self.command(product()).args(arguments.split_whitespace()))
+    }
+
+    pub fn daemon(&self, arguments: &str) -> Daemon {
+        Daemon::start(self.command(product()).arg("run").args(arguments.split_whitespace()), Some(self.pid))
+    }
+
+    /// Starts or restarts one of `tests/rig/service`'s services.
+    pub fn start(&self, name: &str, arguments: &[&str]) {
+        self.stop(name);
+        let process = Process::spawn(self.command(format!("{ROOT}/tests/rig/service")).arg(name).args(arguments));
+        self.services.lock().unwrap().insert(name.to_owned(), process);
+    }
+
+    pub fn stop(&self, name: &str) {
+        let stopped = self.services.lock().unwrap().remove(name);
+        // The API server would wait a minute for its watchers to leave.
+        if let Some(mut process) = stopped.filter(|_| name != "apiserver") {
+            process.signal(Signal::SIGTERM);
+            process.wait();
+        }
+    }
+
+    /// Spares a test from waiting on a service that has died.
+    pub fn assert_services_run(&self) {
+        let dead = self
+            .services
+            .lock()
+            .unwrap()
+            .iter_mut()
+            .find_map(|(name, process)| (!process.is_running()).then(|| name.clone()));
+        assert_eq!(dead, None, "a service has ended");
+    }
+
+    pub fn service<T>(&self, name: &str, ask: impl FnOnce(&mut Process) -> T) -> T {
+        ask(self.services.lock().unwrap().get_mut(name).unwrap())
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        // Waiting closes its standard input, which is its cue to end.
+        self.keeper.wait().ok();
+    }
+}

@@ -1,0 +1,96 @@
+//! The simulated API server: it lists and watches the pods of node n1, and takes events.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Shared;
+use crate::support::TOKIO;
+
+pub struct Server {
+    address: SocketAddr,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Server {
+    pub fn start(world: Shared) -> Self {
+        let listener = TOKIO.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let task = TOKIO.spawn(async move {
+            let mut connections = tokio::task::JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                let world = world.clone();
+                let service =
+                    hyper::service::service_fn(move |request| std::future::ready(answer(world.clone(), &request)));
+                connections
+                    .spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+        });
+        Self { address, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn kubeconfig(&self) -> String {
+        let config = json!({
+            "current-context": "sim",
+            "contexts": [{"name": "sim", "context": {"cluster": "sim"}}],
+            "clusters": [{"name": "sim", "cluster": {"server": format!("http://{}", self.address)}}],
+        });
+        config.to_string()
+    }
+}
+
+fn answer(
+    shared: Shared,
+    request: &http::Request<Incoming>,
+) -> http::Result<http::Response<UnsyncBoxBody<Bytes, Infallible>>> {
+    let reply = |code: u16, body: String| http::Response::builder().status(code).body(Full::from(body).boxed_unsync());
+    let query = request.uri().query().unwrap_or_default();
+    let mut world = shared.lock().unwrap();
+    world.api_requests.push(format!("{} {}", request.method(), request.uri()));
+    if let Some(code) = world.api_refusal {
+        return reply(
+            code,
+            json!({"kind": "Status", "status": "Failure", "code": code, "message": "refused"}).to_string(),
+        );
+    }
+    if request.method() == http::Method::POST {
+        return reply(201, "{}".into());
+    }
+    let ours = query.split('&').any(|term| term == "fieldSelector=spec.nodeName%3Dn1");
+    if !query.contains("watch=true") {
+        let items: Vec<String> = world.pods.values().filter(|_| ours).map(|pod| pod.to_string()).collect();
+        let (version, items) = (world.events.len(), items.join(","));
+        return reply(
+            200,
+            format!(r#"{{"kind":"PodList","metadata":{{"resourceVersion":"{version}"}},"items":[{items}]}}"#),
+        );
+    }
+
+    drop(world);
+    let seen: usize = query.split('&').find_map(|term| term.strip_prefix("resourceVersion=")).unwrap().parse().unwrap();
+    let events = stream::unfold((shared, seen), move |(shared, seen)| async move {
+        loop {
+            let next = {
+                let world = shared.lock().unwrap();
+                world
+                    .api_refusal
+                    .is_none()
+                    .then(|| world.events.get(seen).filter(|_| ours).map(|event| format!("{event}\n")))?
+            };
+            match next {
+                Some(line) => return Some((Ok(Frame::data(line.into())), (shared, seen + 1))),
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    });
+    Ok(http::Response::new(StreamBody::new(events).boxed_unsync()))
+}

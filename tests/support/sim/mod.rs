@@ -1,0 +1,94 @@
+//! A simulated node: a runtime on a socket and an API server on loopback. It needs no root.
+//!
+//! It is for scale, for faults, and for the runtimes that we cannot install.
+
+mod api;
+mod runtime;
+mod world;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::world::*;
+use super::TOKIO;
+use super::cri::Cri;
+use super::process::{Daemon, Ran, product, run};
+
+type Shared = Arc<Mutex<World>>;
+
+pub struct Sim {
+    pub dir: tempfile::TempDir,
+    world: Shared,
+    runtime: Mutex<Option<AbortOnDropHandle<()>>>,
+    api: api::Server,
+}
+
+impl Sim {
+    pub fn new(flavor: Flavor) -> Self {
+        let (dir, world) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new(World::new(flavor))));
+        let sim = Self { dir, api: api::Server::start(world.clone()), world, runtime: Mutex::default() };
+        std::fs::write(sim.path("kubeconfig"), sim.api.kubeconfig()).unwrap();
+        sim.configure("");
+        sim.start_runtime();
+        sim
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn cri(&self) -> Cri {
+        Cri::at(&self.path("cri.sock"))
+    }
+
+    pub fn start_runtime(&self) {
+        self.stop_runtime();
+        let _context = TOKIO.enter();
+        let listener = tokio::net::UnixListener::bind(self.path("cri.sock")).unwrap();
+        *self.runtime.lock().unwrap() =
+            Some(AbortOnDropHandle::new(TOKIO.spawn(runtime::serve(listener, self.world.clone()))));
+    }
+
+    pub fn stop_runtime(&self) {
+        self.runtime.lock().unwrap().take();
+        std::fs::remove_file(self.path("cri.sock")).ok();
+    }
+
+    /// Replaces the settings file that every command is given.
+    pub fn configure(&self, text: impl AsRef<[u8]>) {
+        std::fs::write(self.path("draft"), text).unwrap();
+        std::fs::rename(self.path("draft"), self.path("config.toml")).unwrap();
+    }
+
+    /// The product, told where everything is, so that it never looks for this machine's own.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(product());
+        command.env_clear().current_dir(&self.dir);
+        command.env("CONTAINER_RUNTIME_ENDPOINT", self.path("cri.sock")).env("KUBECONFIG", self.path("kubeconfig"));
+        command.env("NODE_NAME", "n1").arg(format!("--set=state_dir={}", self.path("state").display()));
+        command.args(["--config", "config.toml"]).args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn bilgepump(&self, arguments: &str) -> Ran {
+        run(&mut self.command(arguments))
+    }
+
+    /// It looks five times a second.
+    pub fn daemon(&self, arguments: &str) -> Daemon {
+        Daemon::start(&mut self.command(&format!("run --set gc.interval=200ms {arguments}")), None)
+    }
+
+    pub fn journal(&self) -> Vec<serde_json::Value> {
+        let text = ["state/journal.1.jsonl", "state/journal.jsonl"]
+            .map(|name| std::fs::read_to_string(self.path(name)).unwrap_or_default());
+        text.concat().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}

@@ -1,0 +1,257 @@
+//! What the simulated runtime and API server hold, and how a test bends them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use k8s_cri::v1::{self, ContainerState, PodSandboxState};
+use serde_json::{Value, json};
+
+use crate::support::cri::{container_annotations, pod_labels, uid_of};
+use crate::support::{CAP, filler};
+
+pub const SECOND: i64 = 1_000_000_000;
+pub const HOUR: i64 = 3600 * SECOND;
+
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_nanosecond() as i64
+}
+
+/// How runtimes differ on the wire.
+#[derive(Clone, Copy, Debug)]
+pub struct Flavor {
+    pub name: &'static str,
+    pub send_limit: usize,
+    pub gzip: bool,
+    /// Items in each batch of the Stream calls, if it has them.
+    pub batch: Option<usize>,
+    pub store: bool,
+}
+
+pub const CONTAINERD_1_6: Flavor =
+    Flavor { name: "containerd", send_limit: CAP, gzip: false, batch: None, store: true };
+pub const CONTAINERD_2: Flavor = Flavor { gzip: true, ..CONTAINERD_1_6 };
+pub const CONTAINERD_2_4: Flavor = Flavor { batch: Some(5000), ..CONTAINERD_2 };
+pub const CRI_O: Flavor = Flavor { name: "cri-o", send_limit: 80 << 20, gzip: true, batch: None, store: false };
+pub const CRI_O_1_36: Flavor = Flavor { batch: Some(3000), ..CRI_O };
+pub const CRI_DOCKERD: Flavor = Flavor { name: "docker", send_limit: CAP, gzip: false, batch: None, store: false };
+
+#[derive(Clone)]
+pub struct Container {
+    pub listed: Arc<v1::Container>,
+    pub finished_at: i64,
+    pub exit_code: i32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub name: String,
+    /// The id that it is about, if any.
+    pub id: String,
+}
+
+pub enum Fault {
+    Fail(tonic::Status),
+    Hang,
+    /// The call takes effect, but never answers.
+    HangAfter,
+    /// A stream sends half of its messages, then fails.
+    Break,
+}
+
+/// Runs before each call, and may change the world.
+pub type Hook = Box<dyn FnMut(&mut World, &Call) -> Option<Fault> + Send>;
+
+pub struct World {
+    pub flavor: Flavor,
+    pub containers: BTreeMap<String, Container>,
+    pub sandboxes: BTreeMap<String, Arc<v1::PodSandbox>>,
+    /// Each sandbox's containers, gone ones included.
+    pub members: HashMap<String, Vec<String>>,
+    pub calls: Vec<Call>,
+    /// Running containers that a call killed.
+    pub killed: Vec<String>,
+    pub hook: Option<Hook>,
+    /// The API server's pods, by name.
+    pub pods: BTreeMap<String, Value>,
+    /// Every change to them, as a watch event.
+    pub events: Vec<Value>,
+    /// The API server answers every request with this status.
+    pub api_refusal: Option<u16>,
+    pub api_requests: Vec<String>,
+    random: fastrand::Rng,
+}
+
+/// A pod to add. By default it succeeded two days ago.
+#[derive(Clone)]
+pub struct Pod {
+    pub namespace: &'static str,
+    /// `None` if the API server does not have it.
+    pub phase: Option<&'static str>,
+    pub running: bool,
+    pub source: &'static str,
+    pub finished_at: i64,
+    pub containers: usize,
+    pub container_padding: usize,
+    pub sandbox_padding: usize,
+    pub labels: &'static [(&'static str, &'static str)],
+}
+
+impl Pod {
+    pub fn old() -> Self {
+        Self {
+            namespace: "batch",
+            phase: Some("Succeeded"),
+            running: false,
+            source: "api",
+            finished_at: now() - 48 * HOUR,
+            containers: 1,
+            container_padding: 0,
+            sandbox_padding: 0,
+            labels: &[],
+        }
+    }
+
+    pub fn young() -> Self {
+        Self { finished_at: now() - HOUR, ..Self::old() }
+    }
+
+    pub fn live() -> Self {
+        Self { phase: Some("Running"), running: true, ..Self::old() }
+    }
+
+    /// Takes about a sixteenth of the cap in each list.
+    pub fn fat(self) -> Self {
+        Self { container_padding: 1 << 20, sandbox_padding: 1 << 20, ..self }
+    }
+}
+
+impl World {
+    pub fn new(flavor: Flavor) -> Self {
+        Self {
+            flavor,
+            containers: BTreeMap::new(),
+            sandboxes: BTreeMap::new(),
+            members: HashMap::new(),
+            calls: Vec::new(),
+            killed: Vec::new(),
+            hook: None,
+            pods: BTreeMap::new(),
+            events: Vec::new(),
+            api_refusal: None,
+            api_requests: Vec::new(),
+            random: fastrand::Rng::with_seed(1),
+        }
+    }
+
+    fn new_id(&mut self) -> String {
+        format!("{:032x}{:032x}", self.random.u128(..), self.random.u128(..))
+    }
+
+    /// Adds the pods `PREFIX-0` and on.
+    pub fn add_many(&mut self, prefix: &str, count: usize, pod: Pod) {
+        (0..count).for_each(|number| drop(self.add(&format!("{prefix}-{number}"), pod.clone())));
+    }
+
+    /// Returns its sandbox's id.
+    pub fn add(&mut self, name: &str, pod: Pod) -> String {
+        let sandbox = self.add_sandbox(name, 0, &pod);
+        for step in 0..pod.containers {
+            self.add_container(&sandbox, &format!("step-{step}"), 0, &pod);
+        }
+        if let Some(phase) = pod.phase {
+            let labels: HashMap<_, _> = pod.labels.iter().copied().collect();
+            let finished_at = jiff::Timestamp::from_second(pod.finished_at / SECOND).unwrap();
+            let state =
+                if pod.running { json!({"running": {}}) } else { json!({"terminated": {"finishedAt": finished_at}}) };
+            let metadata = json!({"name": name, "namespace": pod.namespace, "uid": uid_of(name), "labels": labels});
+            let status = json!({"phase": phase, "containerStatuses": [{"state": state}]});
+            self.announce("ADDED", json!({"metadata": metadata, "status": status}));
+        }
+        sandbox
+    }
+
+    pub fn add_sandbox(&mut self, name: &str, attempt: u32, pod: &Pod) -> String {
+        let (id, uid) = (self.new_id(), uid_of(name));
+        let mut labels = pod_labels(pod.namespace, name, &uid);
+        labels.extend(pod.labels.iter().map(|&(key, value)| (key.into(), value.into())));
+        let annotations =
+            [("kubernetes.io/config.source", pod.source.into()), ("example.com/template", filler(pod.sandbox_padding))];
+        let sandbox = v1::PodSandbox {
+            id: id.clone(),
+            metadata: Some(v1::PodSandboxMetadata { name: name.into(), uid, namespace: pod.namespace.into(), attempt }),
+            state: if pod.running { PodSandboxState::SandboxReady } else { PodSandboxState::SandboxNotready }.into(),
+            created_at: pod.finished_at - (100 - i64::from(attempt)) * SECOND,
+            labels,
+            annotations: annotations
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(k, v)| (k.into(), v))
+                .collect(),
+            ..Default::default()
+        };
+        self.sandboxes.insert(id.clone(), sandbox.into());
+        id
+    }
+
+    pub fn add_container(&mut self, sandbox: &str, name: &str, attempt: u32, pod: &Pod) -> String {
+        let (id, owner) = (self.new_id(), self.sandboxes[sandbox].metadata.clone().unwrap());
+        let mut labels = pod_labels(&owner.namespace, &owner.name, &owner.uid);
+        labels.insert("io.kubernetes.container.name".into(), name.into());
+        let image = format!("sha256:{:064x}", 7);
+        let listed = v1::Container {
+            id: id.clone(),
+            pod_sandbox_id: sandbox.into(),
+            metadata: Some(v1::ContainerMetadata { name: name.into(), attempt }),
+            image: Some(v1::ImageSpec { image: image.clone(), ..Default::default() }),
+            image_ref: image,
+            state: if pod.running { ContainerState::ContainerRunning } else { ContainerState::ContainerExited }.into(),
+            created_at: pod.finished_at - (50 - i64::from(attempt)) * SECOND,
+            labels,
+            annotations: container_annotations(pod.container_padding),
+            ..Default::default()
+        };
+        let exit_code = i32::from(pod.phase == Some("Failed"));
+        self.containers
+            .insert(id.clone(), Container { listed: listed.into(), finished_at: pod.finished_at, exit_code });
+        self.members.entry(sandbox.into()).or_default().push(id.clone());
+        id
+    }
+
+    pub fn set_state(&mut self, container: &str, state: ContainerState) {
+        if let Some(container) = self.containers.get_mut(container) {
+            Arc::make_mut(&mut container.listed).state = state.into();
+        }
+    }
+
+    /// Changes the API server's pods, and tells its watchers.
+    pub fn announce(&mut self, kind: &str, mut pod: Value) {
+        pod["metadata"]["resourceVersion"] = (self.events.len() + 1).to_string().into();
+        let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
+        if kind == "DELETED" {
+            self.pods.remove(&name)
+        } else {
+            self.pods.insert(name, pod.clone())
+        };
+        self.events.push(json!({"type": kind, "object": pod}));
+    }
+
+    pub fn on_call(&mut self, hook: impl FnMut(&mut World, &Call) -> Option<Fault> + Send + 'static) {
+        self.hook = Some(Box::new(hook));
+    }
+
+    /// The names of the pods of which the runtime holds anything.
+    pub fn names(&self) -> Vec<String> {
+        let labels =
+            self.containers.values().map(|c| &c.listed.labels).chain(self.sandboxes.values().map(|s| &s.labels));
+        labels.map(|labels| labels["io.kubernetes.pod.name"].clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Whether any call was made that changes anything.
+    pub fn was_touched(&self) -> bool {
+        self.count_calls("Stop") + self.count_calls("Remove") > 0
+    }
+
+    pub fn count_calls(&self, prefix: &str) -> usize {
+        self.calls.iter().filter(|call| call.name.starts_with(prefix)).count()
+    }
+}
