@@ -13,6 +13,7 @@ mod gc;
 mod host;
 mod inventory;
 mod labels;
+mod pin;
 mod state;
 mod telemetry;
 mod text;

@@ -9,6 +9,7 @@ use tracing::Level;
 use super::{config, list};
 use crate::cluster::Access;
 use crate::config::{ProofMode, Sources};
+use crate::pin::Cpus;
 use crate::telemetry::logging::Format;
 
 const EXAMPLES: &str = "\
@@ -19,7 +20,7 @@ Examples:
 
 Exit status: 0 done, 1 failed or fell short, 2 bad usage or config.";
 
-/// Keeps finished containers from sinking a Kubernetes node.
+/// Keeps finished containers from sinking a Kubernetes node, and etcd on the CPUs meant for it.
 ///
 /// Kubelet lists every container in one gRPC message, and the node goes NotReady when that passes
 /// 16 MiB. bilgepump lists the runtime at any size, and removes the records of pods that are
@@ -67,9 +68,9 @@ pub struct Options {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run the daemon: collect, and serve /metrics, /healthz and /readyz
+    /// Run the daemon: collect, pin, and serve /metrics, /healthz and /readyz
     Run(Collecting),
-    /// Show both lists against the cap, who holds the bytes, and what could be freed
+    /// Show both lists against the cap, who holds the bytes, what could be freed, and the pin
     Status,
     /// List every container or sandbox, at any size
     List {
@@ -82,6 +83,17 @@ pub enum Command {
     /// Pods go whole, and `kubectl logs` stops working for them. Under pressure they go before
     /// their retention has passed. A sweep that is cut short is resumed by the next.
     Sweep(Collecting),
+    /// Pin etcd to a set of CPUs, once
+    ///
+    /// The pin outlives this command, but not a restart of etcd. To keep it, set pin.cpus for the daemon.
+    Pin {
+        /// A list such as 0-3,8, or "reserved", or "shared" [default: pin.cpus]
+        #[arg(long, value_name = "SET", allow_hyphen_values = true)]
+        cpus: Option<Cpus>,
+        /// Give etcd its original CPUs back, less those that are now exclusive
+        #[arg(long, conflicts_with = "cpus")]
+        undo: bool,
+    },
     /// Check or show the settings
     #[command(subcommand)]
     Config(config::Command),

@@ -5,6 +5,7 @@ mod config;
 mod dry_run;
 mod list;
 mod output;
+mod pin;
 mod status;
 mod sweep;
 
@@ -66,6 +67,7 @@ async fn dispatch(cli: Cli) -> Result<Shortcomings> {
         Command::Status => status::run(&load()?, access, out).await,
         Command::List { what, filter } => list::run(&load()?, access, what, &filter, out).await,
         Command::Sweep(_) => sweep::run(&load()?, access, out).await,
+        Command::Pin { cpus, undo } => pin::run(&load()?, cpus, undo, out).await,
         Command::Config(command) => config::run(command, &sources, out),
     }?;
     out.flush()?;

@@ -13,6 +13,7 @@ use crate::config::{Config, ProofMode};
 use crate::cri::{CAP, ContainerState, Identity, SandboxState};
 use crate::gc::{Collector, Fate, Keep, Pass, Reason, Shortfall};
 use crate::inventory::{Bytes, List, Measure, PerList, Share};
+use crate::pin::{self, Pinner, Role, State};
 use crate::text::{count, size};
 
 #[derive(Serialize)]
@@ -31,6 +32,7 @@ struct Status<'a> {
     due_pods: BTreeMap<Reason, usize>,
     kept_pods: BTreeMap<Keep, usize>,
     shortfall: Option<&'a Shortfall>,
+    pin: pin::Report,
 }
 
 #[derive(Serialize)]
@@ -41,14 +43,23 @@ struct ListStatus<'a> {
 }
 
 pub async fn run(config: &Config, access: Access, out: &mut Out) -> Result<Shortcomings> {
-    let pass = Collector::new(Witness::asking(access)).look(config, HashSet::new()).await?;
-    let status = Status::of(&pass, config);
+    let pin = Pinner::new(Role::Observer).reconcile(config, config.pin.cpus.as_ref()).await;
+    let pass = match Collector::new(Witness::asking(access)).look(config, HashSet::new()).await {
+        Ok(pass) => pass,
+        // A host can have an etcd and no runtime.
+        Err(error) if pin.state != State::Off => {
+            if out.wants_json() { out.json(&serde_json::json!({ "pin": pin })) } else { writeln!(out, "{pin}.") }?;
+            return Err(error);
+        }
+        Err(error) => return Err(error),
+    };
+    let status = Status::of(&pass, config, pin);
     if out.wants_json() { out.json(&status) } else { status.print(out) }?;
     Ok(pass.inventory.gap().into_iter().collect())
 }
 
 impl<'a> Status<'a> {
-    fn of(pass: &'a Pass, config: &Config) -> Self {
+    fn of(pass: &'a Pass, config: &Config, pin: pin::Report) -> Self {
         let Pass { inventory, plan, .. } = pass;
         let states = |list: List| match list {
             List::Containers => {
@@ -82,6 +93,7 @@ impl<'a> Status<'a> {
                 .filter(|(_, n)| *n > 0)
                 .collect(),
             shortfall: pass.shortfall.as_ref(),
+            pin,
         }
     }
 
@@ -119,6 +131,9 @@ impl<'a> Status<'a> {
         writeln!(out, "`bilgepump sweep` would remove {pods} and free {due}, of {most} that could safely go.")?;
         if !self.kept_pods.is_empty() {
             writeln!(out, "Kept: {}.", tally(&self.kept_pods))?;
+        }
+        if self.pin.state != State::Off {
+            writeln!(out, "{}.", self.pin)?;
         }
         self.shortfall.map_or(Ok(()), |shortfall| writeln!(out, "{shortfall:#}"))
     }

@@ -15,6 +15,7 @@ pub use values::socket_path;
 
 use crate::cri::{CAP, Limits};
 use crate::labels::Selector;
+use crate::pin::{Cpus, Target};
 use crate::text::named_enum;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +24,7 @@ pub struct Config {
     pub runtime: Runtime,
     pub gc: Gc,
     pub journal: Journal,
+    pub pin: Pin,
     pub kubelet: Kubelet,
     pub metrics: Metrics,
 }
@@ -85,6 +87,14 @@ pub struct Journal {
     pub max_size: u64,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pin {
+    pub cpus: Option<Cpus>,
+    pub interval: Duration,
+    pub target: Option<Target>,
+    pub docker_endpoint: PathBuf,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kubelet {
     pub config: Option<PathBuf>,
@@ -119,6 +129,12 @@ impl Default for Config {
                 rules: Vec::new(),
             },
             journal: Journal { max_size: 32 << 20 },
+            pin: Pin {
+                cpus: None,
+                interval: Duration::from_secs(2),
+                target: None,
+                docker_endpoint: "/var/run/docker.sock".into(),
+            },
             kubelet: Kubelet::default(),
             metrics: Metrics { listen: ([0, 0, 0, 0], 20260).into() },
         }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Percent, ProofMode};
 use crate::labels::Selector;
+use crate::pin::{Cpus, Target};
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -136,6 +137,8 @@ show! {
     Percent: share => format!("{}%", share.0),
     ProofMode: mode => mode,
     Selector: selector => selector.to_string(),
+    Cpus: cpus => cpus.to_string(),
+    Target: target => target.to_string(),
     SocketAddr: address => address,
     Duration: duration => SpanPrinter::new()
         .designator(Designator::Compact)

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use k8s_cri::v1;
 
+use super::decode::{self, Decoder};
 use super::record::*;
-use super::{Error, ErrorKind, Runtime, decode};
+use super::{CONTAINER_NAME, Error, ErrorKind, Filter, POD_NAMESPACE, Runtime};
 
 impl Runtime {
     /// `None` if the container is gone.
@@ -34,6 +35,42 @@ impl Runtime {
     pub async fn remove_sandbox(&self, id: &SandboxId) -> Result<(), Error> {
         let request = v1::RemovePodSandboxRequest { pod_sandbox_id: id.as_str().to_owned() };
         self.within(self.limits.timeout, "RemovePodSandbox", self.client().remove_pod_sandbox(request)).await.map(drop)
+    }
+
+    /// The id of a running container's first process, in the host's PID namespace.
+    pub async fn container_pid(&self, id: &ContainerId) -> Result<Option<i32>, Error> {
+        #[derive(serde::Deserialize)]
+        struct Info {
+            pid: i32,
+        }
+        let info = self.wire_container_status(id, true).await?.and_then(|(_, mut details)| details.remove("info"));
+        Ok(info.and_then(|json| serde_json::from_str::<Info>(&json).ok()).map(|info| info.pid).filter(|&pid| pid > 0))
+    }
+
+    /// Sends nothing but the cpuset, so the container's other limits stay.
+    pub async fn set_cpus(&self, id: &ContainerId, cpus: &str) -> Result<(), Error> {
+        let linux = Some(v1::LinuxContainerResources { cpuset_cpus: cpus.to_owned(), ..Default::default() });
+        let request =
+            v1::UpdateContainerResourcesRequest { container_id: id.as_str().to_owned(), linux, ..Default::default() };
+        self.within(self.limits.quick(), "UpdateContainerResources", self.client().update_container_resources(request))
+            .await
+            .map(drop)
+    }
+
+    /// The containers of this name in a namespace's static pods. The filter is narrow enough to work
+    /// over the cap.
+    pub async fn static_containers(&self, namespace: &str, name: &str, running: bool) -> Result<Vec<Container>, Error> {
+        let filter = if running { Filter::state(ContainerState::Running) } else { Filter::all() };
+        let mut found = Vec::new();
+        for container in
+            self.list::<Container>(filter.label(POD_NAMESPACE, namespace).label(CONTAINER_NAME, name)).await?
+        {
+            let sandbox = self.wire_sandbox_status(&container.sandbox).await?;
+            if sandbox.is_some_and(|status| Decoder::default().sandbox_from_status(status).origin == Origin::Static) {
+                found.push(container);
+            }
+        }
+        Ok(found)
     }
 
     /// The status and, if `verbose`, the runtime's own details. Those hold the container's

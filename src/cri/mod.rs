@@ -29,6 +29,7 @@ pub const CAP: u64 = 16 << 20;
 pub const STATUS_CALLS_AT_ONCE: usize = 16;
 
 pub const POD_UID: &str = "io.kubernetes.pod.uid";
+const CONTAINER_NAME: &str = "io.kubernetes.container.name";
 pub const POD_NAME: &str = "io.kubernetes.pod.name";
 pub const POD_NAMESPACE: &str = "io.kubernetes.pod.namespace";
 

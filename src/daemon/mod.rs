@@ -2,6 +2,7 @@
 
 mod collect;
 mod lookout;
+mod pinning;
 mod reload;
 mod report;
 
@@ -30,6 +31,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let (ready, readiness) = watch::channel(Err("the first pass has not finished".to_owned()));
     let report = report::Report::new(&mut metrics, errors, ready);
     let mut collection = collect::Collection::new(access, settings.clone(), report);
+    let mut pinning = pinning::Pinning::new(settings.clone(), &mut metrics);
 
     info!(version = env!("CARGO_PKG_VERSION"), "starting");
     let site = Arc::new(Site { metrics, readiness });
@@ -37,6 +39,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
         served = serve(site, settings) => served.map(|never| match never {})?,
         never = reloader.run() => match never {},
         never = collection.run() => match never {},
+        never = pinning.run() => match never {},
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

@@ -1,12 +1,14 @@
 //! Kubelet's settings, read as kubelet reads them: its file, then its drop-ins, then its flags.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::Host;
+use super::{Host, Process};
 use crate::config::{self, socket_path};
+use crate::pin::CpuSet;
 
 /// Where distributions keep these files, for when no kubelet process can be seen.
 const USUAL_CONFIGS: [&str; 4] = [
@@ -28,6 +30,7 @@ const USUAL_KUBECONFIGS: [&str; 7] = [
 pub struct Kubelet {
     host: Host,
     overrides: config::Kubelet,
+    process: Option<Process>,
     /// Empty if no kubelet process can be seen.
     arguments: Vec<String>,
     working_dir: PathBuf,
@@ -38,6 +41,17 @@ pub struct Kubelet {
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
     pub container_runtime_endpoint: Option<String>,
+    pub cpu_manager_policy: Option<String>,
+    /// YAML makes a number of a bare `0`.
+    #[serde(rename = "reservedSystemCPUs")]
+    pub reserved_system_cpus: Option<serde_json::Value>,
+}
+
+/// CPUs that one container has to itself.
+pub struct Grant {
+    pub pod: String,
+    pub container: String,
+    pub cpus: CpuSet,
 }
 
 impl Kubelet {
@@ -48,7 +62,17 @@ impl Kubelet {
             host: host.clone(),
             overrides: overrides.clone(),
             arguments: process.as_ref().map(|process| process.arguments()).unwrap_or_default(),
-            working_dir: process.and_then(|process| process.working_dir()).unwrap_or_else(|| "/".into()),
+            working_dir: process.as_ref().and_then(|process| process.working_dir()).unwrap_or_else(|| "/".into()),
+            process,
+        }
+    }
+
+    /// Like [`Self::find`], but while kubelet restarts, its last flags are the best guess.
+    pub fn refresh(known: Option<Self>, host: &Host, overrides: &config::Kubelet) -> Self {
+        match known {
+            Some(known) if known.process.as_ref().is_some_and(Process::is_alive) => known,
+            Some(known) => Some(Self::find(host, overrides)).filter(|found| found.process.is_some()).unwrap_or(known),
+            None => Self::find(host, overrides),
         }
     }
 
@@ -76,6 +100,49 @@ impl Kubelet {
     pub fn runtime_endpoint(&self) -> Option<PathBuf> {
         let flag = self.flag("container-runtime-endpoint").map(str::to_owned);
         socket_path(&flag.or_else(|| self.settings().ok()?.container_runtime_endpoint)?).ok()
+    }
+
+    pub fn reserved_cpus(&self) -> Result<CpuSet> {
+        let text = match self.flag("reserved-cpus") {
+            Some(flag) => flag.to_owned(),
+            None => {
+                self.settings()?.reserved_system_cpus.map(|cpus| cpus.to_string().replace('"', "")).unwrap_or_default()
+            }
+        };
+        let cpus: CpuSet =
+            text.parse().map_err(anyhow::Error::msg).context("cannot read kubelet's reservedSystemCPUs")?;
+        anyhow::ensure!(!cpus.is_empty(), "kubelet has no reservedSystemCPUs; set it, or give pin.cpus a list");
+        Ok(cpus)
+    }
+
+    /// What the CPU manager has granted, by its checkpoint. One that cannot be read is an error,
+    /// and one that is missing is too if kubelet is known to keep one.
+    pub fn exclusive_cpus(&self) -> Result<Vec<Grant>> {
+        #[derive(Deserialize)]
+        struct Checkpoint {
+            #[serde(rename = "policyName")]
+            _policy: String,
+            entries: Option<BTreeMap<String, BTreeMap<String, CpuSet>>>,
+        }
+        let root = self.overrides.root_dir.clone().or_else(|| self.path_flag("root-dir"));
+        let path = root.unwrap_or_else(|| "/var/lib/kubelet".into()).join("cpu_manager_state");
+        if matches!(self.host.path(&path).try_exists(), Ok(false)) {
+            let policy =
+                self.flag("cpu-manager-policy").map(str::to_owned).or_else(|| self.settings().ok()?.cpu_manager_policy);
+            // A kubelet writes the file under every policy, so with one running we are looking in the wrong place.
+            if self.process.is_none() && policy.as_deref() != Some("static") {
+                return Ok(Vec::new());
+            }
+        }
+        let checkpoint = self.host.read(&path).and_then(|json| Ok(serde_json::from_str::<Checkpoint>(&json)?));
+        let checkpoint =
+            checkpoint.with_context(|| format!("cannot tell the exclusive CPUs from {}", path.display()))?;
+        let pods = checkpoint.entries.into_iter().flatten();
+        Ok(pods
+            .flat_map(|(pod, own)| {
+                own.into_iter().map(move |(container, cpus)| Grant { pod: pod.clone(), container, cpus })
+            })
+            .collect())
     }
 
     /// What its config file and drop-ins say.

@@ -10,6 +10,9 @@ use jiff::Timestamp;
 use procfs::{CurrentSI, KernelStats};
 
 pub use kubelet::Kubelet;
+pub use process::Process;
+
+use crate::pin::CpuSet;
 
 #[derive(Clone, Debug)]
 pub struct Host {
@@ -28,6 +31,10 @@ impl Host {
     /// Where one of the host's absolute paths is to be found.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+    }
+
+    pub fn online_cpus(&self) -> Result<CpuSet> {
+        self.read("/sys/devices/system/cpu/online")?.parse().map_err(anyhow::Error::msg)
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> Result<String> {

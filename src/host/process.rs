@@ -1,43 +1,116 @@
-//! Processes, and how to tell the host's own from a tenant's.
+//! Processes: how to tell the host's own from a tenant's, and which CPUs they may run on.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::unistd::Pid;
 
 use super::Host;
+use crate::pin::CpuSet;
 
+/// Holds its folder in /proc open, so it never comes to mean a later process with the same id.
 pub struct Process(procfs::process::Process);
 
 impl Host {
-    /// The processes with this command name. Anyone can take any name, so that alone proves nothing.
+    pub fn process(&self, pid: i32) -> Option<Process> {
+        procfs::process::Process::new_with_root(self.path(format!("/proc/{pid}"))).ok().map(Process)
+    }
+
+    /// The processes with this command name, oldest first. Anyone can take any name, so that alone
+    /// proves nothing.
     pub fn processes_named(&self, names: &[&str]) -> Vec<Process> {
         let entries = std::fs::read_dir(self.path("/proc")).into_iter().flatten().flatten();
-        let named = entries.filter(|entry| {
-            entry.file_name().to_str().is_some_and(|name| name.parse::<i32>().is_ok())
-                && std::fs::read_to_string(entry.path().join("comm")).is_ok_and(|comm| names.contains(&comm.trim_end()))
-        });
-        named.filter_map(|entry| procfs::process::Process::new_with_root(entry.path()).ok()).map(Process).collect()
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
+        let named = pids
+            .filter(|pid| self.read(format!("/proc/{pid}/comm")).is_ok_and(|comm| names.contains(&comm.trim_end())));
+        let mut processes: Vec<Process> = named.filter_map(|pid| self.process(pid)).collect();
+        processes.sort_by_cached_key(|process| process.0.stat().map_or(u64::MAX, |stat| stat.starttime));
+        processes
     }
 }
 
 impl Process {
+    pub fn pid(&self) -> i32 {
+        self.0.pid
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.0.stat().is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
+    }
+
     pub fn arguments(&self) -> Vec<String> {
         self.0.cmdline().unwrap_or_default()
     }
 
-    pub fn working_dir(&self) -> Option<std::path::PathBuf> {
+    pub fn working_dir(&self) -> Option<PathBuf> {
         self.0.cwd().ok()
     }
 
-    /// Its path in each cgroup hierarchy.
+    /// Its path in each cgroup hierarchy. From inside a pod's cgroup namespace a path begins with
+    /// the way up to a common ancestor, which is left out.
     pub fn cgroups(&self) -> Vec<String> {
-        self.0.cgroups().map(|groups| groups.0.into_iter().map(|group| group.pathname).collect()).unwrap_or_default()
+        let groups = self.0.cgroups().into_iter().flat_map(|groups| groups.0);
+        groups.map(|group| group.pathname.trim_start_matches("/..").to_owned()).collect()
+    }
+
+    /// Seen from another pod, the path may lack `kubepods` and begin at `pod<UID>`.
+    pub fn is_in_a_pod(&self) -> bool {
+        let pods = |part: &str| part.contains("kubepods") || (part.starts_with("pod") && part.len() >= 35);
+        self.cgroups().iter().any(|path| path.split('/').any(pods))
     }
 
     /// Whether root started it, in the host's PID namespace and outside every pod. No tenant can
     /// arrange all three.
     pub fn belongs_to_host_root(&self) -> bool {
-        let cgroups = self.cgroups();
-        self.0
-            .status()
-            .is_ok_and(|status| status.ruid == 0 && status.euid == 0 && status.nspid.is_none_or(|pids| pids.len() == 1))
-            && !cgroups.is_empty()
-            && !cgroups.iter().any(|path| path.contains("kubepods"))
+        let root = |status: procfs::process::Status| {
+            status.ruid == 0 && status.euid == 0 && status.nspid.is_none_or(|pids| pids.len() == 1)
+        };
+        self.0.status().is_ok_and(root) && !self.cgroups().is_empty() && !self.is_in_a_pod()
+    }
+
+    /// Each thread's `Cpus_allowed_list`. A thread that ends meanwhile is left out.
+    fn threads(&self) -> Result<Vec<(i32, CpuSet)>> {
+        let tasks = self.0.tasks().with_context(|| format!("cannot read the threads of process {}", self.pid()))?;
+        let threads = tasks.flatten().filter_map(|task| {
+            let ranges = task.status().ok()?.cpus_allowed_list?.into_iter();
+            Some((
+                task.tid,
+                ranges.flat_map(|(first, last)| first..=last).filter_map(|cpu| cpu.try_into().ok()).collect(),
+            ))
+        });
+        let threads: Vec<_> = threads.collect();
+        ensure!(!threads.is_empty(), "process {} has ended", self.pid());
+        Ok(threads)
+    }
+
+    /// Every online CPU that any thread may run on, and whether all threads agree.
+    pub fn cpus(&self, online: &CpuSet) -> Result<(CpuSet, bool)> {
+        let sets: Vec<CpuSet> = self.threads()?.iter().map(|(_, cpus)| cpus.shared_with(online)).collect();
+        let all: CpuSet = sets.iter().flat_map(CpuSet::iter).collect();
+        let uniform = sets.iter().all(|cpus| *cpus == all);
+        Ok((all, uniform))
+    }
+
+    /// A new thread takes after its parent, which may not have been moved yet. So this goes round
+    /// until it meets no thread that it has not moved.
+    pub fn set_affinity(&self, cpus: &CpuSet) -> Result<()> {
+        let mut mask = nix::sched::CpuSet::new();
+        cpus.iter().try_for_each(|cpu| mask.set(cpu.into())).context("thread affinity reaches only CPUs 0 to 1023")?;
+        let mut moved = Vec::new();
+        loop {
+            let mut threads = self.threads()?;
+            threads.retain(|(thread, has)| has != cpus && !moved.contains(thread));
+            if threads.is_empty() {
+                return Ok(());
+            }
+            for (thread, _) in threads {
+                match nix::sched::sched_setaffinity(Pid::from_raw(thread), &mask) {
+                    Ok(()) | Err(Errno::ESRCH) => moved.push(thread),
+                    Err(Errno::EINVAL) => anyhow::bail!("the cpuset of its cgroup allows none of CPU {cpus}"),
+                    Err(errno) => anyhow::bail!("cannot move thread {thread}: {errno}; it takes root or CAP_SYS_NICE"),
+                }
+            }
+        }
     }
 }

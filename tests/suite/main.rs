@@ -13,3 +13,4 @@ mod config;
 mod daemon;
 mod kubelet;
 mod listing;
+mod pinning;

@@ -141,51 +141,81 @@ impl Cri {
     }
 
     async fn dead_pod(&self, name: String, shape: Shape) -> (String, Vec<String>) {
-        let (mut client, uid) = (self.client(), uid_of(&name));
-        let labels = pod_labels("batch", &name, &uid);
-        let host_network = Some(v1::NamespaceOption { network: v1::NamespaceMode::Node.into(), ..Default::default() });
-        let security_context =
-            Some(v1::LinuxSandboxSecurityContext { namespace_options: host_network, ..Default::default() });
-        let mut config = v1::PodSandboxConfig {
-            metadata: Some(v1::PodSandboxMetadata { name, uid, namespace: "batch".into(), attempt: 0 }),
-            // A log that cannot be opened makes a container EXITED at its start, without runc's help.
-            log_directory: "/etc/passwd".into(),
-            labels: labels.clone(),
-            annotations: [
-                ("kubernetes.io/config.source", "api".into()),
-                ("example.com/template", filler(shape.sandbox_padding)),
-            ]
-            .map(|(key, value)| (key.to_owned(), value))
-            .into(),
-            linux: Some(v1::LinuxPodSandboxConfig { security_context, ..Default::default() }),
-            ..Default::default()
-        };
-        let request = v1::RunPodSandboxRequest { config: Some(config.clone()), ..Default::default() };
-        let sandbox = client.run_pod_sandbox(request).await.unwrap().into_inner().pod_sandbox_id;
+        let mut config = sandbox_config("batch", &name, "api");
+        // A log that cannot be opened makes a container EXITED at its start, without runc's help.
+        config.log_directory = "/etc/passwd".into();
+        config.annotations.insert("example.com/template".into(), filler(shape.sandbox_padding));
+        let sandbox = self.run_sandbox(&config).await;
         config.annotations.clear();
-
         let mut containers = Vec::new();
         for step in 0..shape.containers {
-            let (name, mut labels) = (format!("step-{step}"), labels.clone());
-            labels.insert("io.kubernetes.container.name".into(), name.clone());
-            let container = v1::ContainerConfig {
-                metadata: Some(v1::ContainerMetadata { name, attempt: 0 }),
-                image: Some(v1::ImageSpec { image: BUSYBOX.into(), ..Default::default() }),
-                log_path: "0.log".into(),
-                labels,
-                annotations: container_annotations(shape.container_padding),
-                ..Default::default()
-            };
-            let request = v1::CreateContainerRequest {
-                pod_sandbox_id: sandbox.clone(),
-                config: Some(container),
-                sandbox_config: Some(config.clone()),
-            };
-            let container_id = client.create_container(request).await.unwrap().into_inner().container_id;
-            client.start_container(v1::StartContainerRequest { container_id: container_id.clone() }).await.unwrap_err();
-            containers.push(container_id);
+            let container = container_config(&config, &format!("step-{step}"), BUSYBOX, shape.container_padding);
+            containers.push(self.start(&sandbox, &config, container).await.unwrap_err());
         }
-        client.stop_pod_sandbox(v1::StopPodSandboxRequest { pod_sandbox_id: sandbox.clone() }).await.unwrap();
+        self.client().stop_pod_sandbox(v1::StopPodSandboxRequest { pod_sandbox_id: sandbox.clone() }).await.unwrap();
         (sandbox, containers)
+    }
+
+    /// Runs a pod of one container, as kubelet would from this `source`. Returns its sandbox's id.
+    pub fn run_pod(&self, source: &str, [namespace, pod, name]: [&str; 3], image: &str, script: &str) -> String {
+        let config = sandbox_config(namespace, pod, source);
+        let container = container_config(&config, name, image, 0);
+        let container = v1::ContainerConfig { command: ["sh", "-c", script].map(Into::into).into(), ..container };
+        let sandbox = TOKIO.block_on(self.run_sandbox(&config));
+        TOKIO.block_on(self.start(&sandbox, &config, container)).unwrap();
+        sandbox
+    }
+
+    async fn run_sandbox(&self, config: &v1::PodSandboxConfig) -> String {
+        let request = v1::RunPodSandboxRequest { config: Some(config.clone()), ..Default::default() };
+        self.client().run_pod_sandbox(request).await.unwrap().into_inner().pod_sandbox_id
+    }
+
+    /// The container's id, as an error if it did not start.
+    async fn start(
+        &self,
+        sandbox: &str,
+        pod: &v1::PodSandboxConfig,
+        config: v1::ContainerConfig,
+    ) -> Result<String, String> {
+        let request = v1::CreateContainerRequest {
+            pod_sandbox_id: sandbox.into(),
+            config: Some(config),
+            sandbox_config: Some(pod.clone()),
+        };
+        let id = self.client().create_container(request).await.unwrap().into_inner().container_id;
+        let started = self.client().start_container(v1::StartContainerRequest { container_id: id.clone() }).await;
+        if started.is_ok() { Ok(id) } else { Err(id) }
+    }
+}
+
+fn sandbox_config(namespace: &str, name: &str, source: &str) -> v1::PodSandboxConfig {
+    let uid = uid_of(name);
+    let namespace_options = Some(v1::NamespaceOption { network: v1::NamespaceMode::Node.into(), ..Default::default() });
+    let security_context = Some(v1::LinuxSandboxSecurityContext { namespace_options, ..Default::default() });
+    v1::PodSandboxConfig {
+        labels: pod_labels(namespace, name, &uid),
+        annotations: [("kubernetes.io/config.source".into(), source.into())].into(),
+        log_directory: format!("/var/log/pods/{namespace}_{name}_{uid}"),
+        linux: Some(v1::LinuxPodSandboxConfig {
+            security_context,
+            cgroup_parent: "/kubepods".into(),
+            ..Default::default()
+        }),
+        metadata: Some(v1::PodSandboxMetadata { name: name.into(), uid, namespace: namespace.into(), attempt: 0 }),
+        ..Default::default()
+    }
+}
+
+fn container_config(pod: &v1::PodSandboxConfig, name: &str, image: &str, padding: usize) -> v1::ContainerConfig {
+    let mut labels = pod.labels.clone();
+    labels.insert("io.kubernetes.container.name".into(), name.into());
+    v1::ContainerConfig {
+        metadata: Some(v1::ContainerMetadata { name: name.into(), attempt: 0 }),
+        image: Some(v1::ImageSpec { image: image.into(), ..Default::default() }),
+        log_path: "0.log".into(),
+        labels,
+        annotations: container_annotations(padding),
+        ..Default::default()
     }
 }

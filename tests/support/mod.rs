@@ -5,6 +5,7 @@
 
 pub mod cluster;
 pub mod cri;
+pub mod etcd;
 pub mod node;
 pub mod process;
 pub mod sim;

@@ -24,7 +24,13 @@ pub fn tools() -> PathBuf {
 /// PATH with the rig and the unpacked tools ahead, containerd in this version among them.
 pub fn search_path(containerd: &str) -> String {
     let tools = tools();
-    let unpacked = [&format!("containerd-{containerd}/usr/bin"), "etcd/usr/bin", "kubernetes/bin"];
+    let unpacked = [
+        &format!("containerd-{containerd}/usr/bin"),
+        "etcd/usr/bin",
+        "docker/usr/bin",
+        "docker/usr/sbin",
+        "kubernetes/bin",
+    ];
     let unpacked = unpacked.map(|folder| tools.join(folder).display().to_string()).join(":");
     format!("{ROOT}/tests/rig:{unpacked}:{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap())
 }
@@ -97,7 +103,11 @@ impl Node {
     /// A command inside the node, with none of our environment.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new("nsenter");
-        command.env_clear().env("PATH", search_path(&self.containerd.lock().unwrap())).env("HOME", "/run/rig");
+        command
+            .env_clear()
+            .env("PATH", search_path(&self.containerd.lock().unwrap()))
+            .env("HOME", "/run/rig")
+            .env("TMPDIR", "/run/rig");
         command.args(["--target", &self.pid.to_string(), "-m", "-n", "-u", "-i", "-p", "-C"]).arg(program.as_ref());
         command
     }

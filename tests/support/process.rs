@@ -186,6 +186,12 @@ impl Endpoint {
         super::until(&format!("{name} is as expected"), || holds(self.metric(name)));
     }
 
+    /// Waits until a check of the pin that began after this call has ended.
+    pub fn await_pin_check(self) {
+        let checks = self.metric("etcd_pin_checks_total");
+        self.await_metric("etcd_pin_checks_total", |now| now >= checks + 2.0);
+    }
+
     /// Waits until a pass that began after this call has made its plan.
     pub fn await_pass(self) {
         let passes = self.metric("pass_duration_seconds_count");

@@ -1,0 +1,66 @@
+//! The pinning loop. It shares nothing with collection, so no sweep and no full list holds it up.
+
+use std::convert::Infallible;
+
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::Settings;
+use crate::pin::{CpuSet, Notice, Pinner, Report, Role, State};
+use crate::telemetry::Metrics;
+use crate::telemetry::pin::PinMetrics;
+
+pub struct Pinning {
+    settings: Settings,
+    metrics: PinMetrics,
+    last: Report,
+    /// The set that etcd was last seen pinned to. It outlasts a restart of etcd.
+    held: Option<CpuSet>,
+}
+
+impl Pinning {
+    pub fn new(settings: Settings, metrics: &mut Metrics) -> Self {
+        Self { settings, metrics: PinMetrics::register(metrics), last: Report::default(), held: None }
+    }
+
+    pub async fn run(&mut self) -> Infallible {
+        let (mut pinner, mut notice) = (Pinner::new(Role::Daemon), None);
+        loop {
+            let config = self.settings.borrow_and_update().clone();
+            let (cpus, next) = (config.pin.cpus.as_ref(), Instant::now() + config.pin.interval);
+            notice = notice.or_else(|| Notice::post(&config.state_dir, cpus?).ok());
+            let report = pinner.reconcile(&config, cpus).await;
+            self.tell(report);
+            if let Ok(Ok(())) = tokio::time::timeout_at(next, self.settings.changed()).await {
+                pinner.reconsider();
+                notice = None;
+            }
+        }
+    }
+
+    fn tell(&mut self, mut report: Report) {
+        self.metrics.record(&report);
+        let found_on = report.was.as_ref().or(report.actual.as_ref());
+        // One stray thread is drift too, though it may leave the set of all threads as it was.
+        let drifted =
+            self.held.as_ref().zip(found_on).is_some_and(|(held, found)| held != found || report.was == report.actual);
+        if report.actual.is_some() || report.state == State::Off {
+            self.held = report.actual.clone().filter(|_| report.state == State::Pinned);
+        }
+        let cause = |report: &Report| report.refusal.as_ref().map(|refusal| refusal.cause);
+        let refused = cause(&report).filter(|&now| Some(now) != cause(&self.last));
+
+        if let Some(cause) = refused {
+            self.metrics.refusals(cause).inc();
+            warn!(cause = cause.name(), "{report}");
+        }
+        if drifted {
+            self.metrics.drift.inc();
+            warn!("the pin had drifted: {report}");
+        } else if refused.is_none() && report != self.last && report.state != State::Off {
+            info!("{report}");
+        }
+        report.was = None;
+        self.last = report;
+    }
+}

@@ -1,0 +1,106 @@
+//! What one look at the pin found and did.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::cpuset::CpuSet;
+use crate::text::{causes, named_enum};
+
+named_enum! {
+    #[derive(Default)]
+    pub enum State {
+        /// No pin is asked for.
+        #[default]
+        Off = "off",
+        NoEtcd = "no_etcd",
+        Pinned = "pinned",
+        /// It should be pinned, and is not.
+        Unpinned = "unpinned",
+        /// Kubelet has granted etcd exclusive CPUs of its own.
+        OwnCpus = "own_cpus",
+        /// The pin has just been undone.
+        Restored = "restored",
+    }
+}
+
+named_enum! {
+    /// Why a pin was refused.
+    pub enum Cause {
+        /// Several things could be etcd.
+        Ambiguous = "ambiguous",
+        /// etcd is a part of k3s's own process.
+        Embedded = "embedded",
+        Offline = "offline",
+        AllExclusive = "all_exclusive",
+        NoReserved = "no_reserved",
+        /// Kubelet's checkpoint, or something else that the answer needs, cannot be read.
+        Unknown = "unknown",
+        /// Its owner would not change it.
+        Failed = "failed",
+        /// Its owner accepted the set, but the kernel shows another.
+        Ignored = "ignored",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Refusal {
+    pub cause: Cause,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn because(self, message: String) -> Refusal {
+        Refusal { cause: self, message }
+    }
+
+    pub fn by(self) -> impl Fn(anyhow::Error) -> Refusal {
+        move |error| self.because(causes(error.as_ref()))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Report {
+    pub state: State,
+    /// As `pin.target` would name it.
+    pub target: Option<String>,
+    pub pid: Option<i32>,
+    pub wanted: Option<CpuSet>,
+    /// Every CPU that any of its threads may run on.
+    pub actual: Option<CpuSet>,
+    /// What that was before, if this look changed it.
+    pub was: Option<CpuSet>,
+    /// Those of `actual` that are other pods' exclusive CPUs.
+    pub overlap: CpuSet,
+    pub refusal: Option<Refusal>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Some(target), Some(actual)) = (&self.target, &self.actual) else {
+            return match (&self.refusal, self.state) {
+                (Some(refusal), _) => write!(f, "etcd cannot be pinned: {}", refusal.message),
+                (None, State::NoEtcd) => write!(f, "etcd does not run on this node"),
+                (None, _) => write!(f, "etcd has no pin of ours"),
+            };
+        };
+        let is = match self.state {
+            State::Pinned => "is pinned to",
+            State::OwnCpus => "is left alone on its own exclusive",
+            State::Restored => "is back on",
+            State::Off | State::NoEtcd | State::Unpinned => "runs on",
+        };
+        write!(f, "etcd ({target}) {is} CPU {actual}")?;
+        if let Some(was) = &self.was {
+            write!(f, ", from {was}")?;
+        }
+        match (&self.refusal, self.wanted.as_ref().filter(|wanted| *wanted != actual)) {
+            (Some(refusal), _) => write!(f, "; the pin is refused: {}", refusal.message),
+            (None, Some(wanted)) if self.state == State::Pinned => {
+                write!(f, ", which is all of {wanted} that its cgroup allows")
+            }
+            (None, Some(wanted)) => write!(f, ", and should be on {wanted}"),
+            (None, None) => Ok(()),
+        }
+    }
+}

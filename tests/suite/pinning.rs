@@ -1,0 +1,282 @@
+//! Pinning Debian's real etcd. Every check reads each thread's `Cpus_allowed_list`.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::cluster::{Cluster, task, wait_for};
+use crate::support::cri::Shape;
+use crate::support::etcd::{self, IMAGE};
+use crate::support::node::{Node, ROOT, search_path};
+use crate::support::process::{product, run};
+use crate::support::until;
+
+const PORT: u16 = 3379;
+const OFTEN: &str = "--set pin.interval=200ms";
+const CONFIG: &str = "/etc/bilgepump/config.toml";
+
+/// The memory and CPU limits of etcd's cgroups, under v1 or v2.
+fn limits(node: &Node) -> String {
+    let files = "memory.limit_in_bytes cpu.cfs_quota_us cpu.shares memory.max cpu.max cpu.weight";
+    let script = format!(
+        "while IFS=: read -r _ kind path; do for file in {files}; do cat /sys/fs/cgroup/$kind$path/$file || true; done; \
+         done </proc/{}/cgroup",
+        node.pid_on(PORT)
+    );
+    let limits = node.sh(&script);
+    assert!(limits.contains("536870912") && limits.contains("150000"), "{limits}");
+    limits
+}
+
+#[test]
+#[ignore = "real node"]
+fn a_static_pod_stays_pinned_as_a_guaranteed_pod_comes_and_goes_and_kubelet_and_etcd_restart() {
+    let cluster =
+        Cluster::with_kubelet("2", "cpuManagerPolicy: static\nreservedSystemCPUs: '0'\ncpuManagerReconcilePeriod: 1s");
+    cluster.import(IMAGE, "etcd");
+    cluster.write("/etc/kubernetes/manifests/etcd.json", &etcd::pod(PORT).to_string());
+    cluster.create(&[etcd::pod(4379)]);
+    let all = cluster.all_cpus();
+    [PORT, 4379].iter().for_each(|&port| cluster.await_cpus(port, &all));
+    let before = limits(&cluster);
+
+    cluster.write(CONFIG, "pin.cpus = 'reserved'");
+    let daemon = cluster.daemon(OFTEN);
+    cluster.await_cpus(PORT, "0");
+    assert_eq!(cluster.cpus_of(4379), all, "a pod from the API is not the cluster's etcd");
+    let drift = || daemon.http.metric("etcd_pin_drift_total");
+    let repaired = |since: f64| {
+        until("the drift is noticed", || drift() > since);
+        cluster.await_cpus(PORT, "0");
+    };
+
+    let mut guaranteed = task("guaranteed", &wait_for("never"));
+    guaranteed["spec"]["containers"][0]["resources"] = json!({"limits": {"cpu": "1", "memory": "64Mi"}});
+    cluster.create(&[guaranteed]);
+    cluster.await_phase("guaranteed", "Running");
+    let granted = cluster.kubectl("exec guaranteed -- grep Cpus_allowed_list /proc/self/status").stdout;
+    cluster
+        .bilgepump(&format!("pin --cpus {}", granted.split_whitespace().last().unwrap()))
+        .exits(1)
+        .says("granted all of CPU");
+    cluster.await_cpus(PORT, "0");
+
+    let since = drift();
+    cluster.kubectl("delete pod guaranteed");
+    repaired(since);
+    let since = drift();
+    cluster.start("kubelet", &[]);
+    repaired(since);
+    assert_eq!(limits(&cluster), before);
+    let (since, pid) = (drift(), cluster.pid_on(PORT));
+    cluster.sh(&format!("kill -KILL {pid}"));
+    until("etcd has restarted", || cluster.pid_on(PORT) != pid);
+    repaired(since);
+    cluster.bilgepump("status").ok().says("etcd (pod:kube-system/etcd-n1/etcd) is pinned to CPU 0.");
+
+    // With exclusive CPUs of its own it needs no pin.
+    let (mut own, pid) = (etcd::pod(PORT), cluster.pid_on(PORT));
+    own["spec"]["containers"][0]["resources"] = json!({"limits": {"cpu": "1", "memory": "512Mi"}});
+    cluster.write("/etc/kubernetes/manifests/etcd.json", &own.to_string());
+    until("etcd is left alone", || cluster.pid_on(PORT) != pid && daemon.process.log().contains("left alone"));
+    assert_ne!(cluster.cpus_of(PORT), "0");
+}
+
+fn docker_container_is_pinned(node: &Node) {
+    node.start_docker();
+    let create = |name: &str, port: u16, flags: &str| {
+        node.sh(&format!(
+            "docker run -d --name {name} --network host --memory 512m --cpus 1.5 {flags} {IMAGE} {}",
+            etcd::command(port)
+        ))
+    };
+    create("etcd", PORT, "--label io.kubernetes.pod.name=etcd");
+    create("etcd-2", 4379, "");
+    node.await_cpus(PORT, &node.all_cpus());
+    node.bilgepump("pin --cpus 1").ok().says("etcd does not run on this node");
+    node.sh("docker rm -f etcd");
+
+    create("etcd", PORT, "");
+    let before = limits(node);
+    node.write(CONFIG, "pin.cpus = 1");
+    let daemon = node.daemon(OFTEN);
+    node.await_cpus(PORT, "1");
+    node.sh("docker restart etcd");
+    node.await_cpus(PORT, "1");
+    assert_eq!(limits(node), before);
+    daemon.http.await_pin_check();
+    node.sh("docker rm -f etcd");
+    create("etcd", PORT, "");
+    node.await_cpus(PORT, "1");
+    daemon.http.await_metric("etcd_pin_drift_total", |drift| drift == 1.0);
+    assert_eq!(node.cpus_of(4379), node.all_cpus());
+
+    node.write(CONFIG, "");
+    node.await_cpus(PORT, &node.all_cpus());
+}
+
+#[test]
+#[ignore = "real node"]
+fn a_docker_container_stays_pinned_through_a_restart_and_a_re_creation_with_no_cri_socket() {
+    docker_container_is_pinned(&Node::bare());
+}
+
+#[test]
+#[ignore = "real node"]
+fn a_host_service_is_pinned_thread_by_thread_and_can_be_unpinned() {
+    let node = Node::bare();
+    node.bilgepump("pin --cpus 0").ok().says("etcd does not run on this node");
+    node.start_service("etcd", &etcd::command(PORT));
+    let all = node.all_cpus();
+    node.await_cpus(PORT, &all);
+    for (cpus, cause) in [
+        ("1-0", "reversed"),
+        ("0-99999999999", "larger than"),
+        ("0;1", "not a list"),
+        ("0,1000", "CPU 1000 is not online"),
+    ] {
+        node.bilgepump(&format!("pin --cpus {cpus}")).exits(2).says(cause);
+    }
+    node.bilgepump("pin --cpus reserved").exits(1).says("kubelet");
+    node.write("/var/lib/kubelet/cpu_manager_state", "{\"entr");
+    node.bilgepump("pin --cpus 0").exits(1).says("cannot tell the exclusive CPUs");
+    assert_eq!(node.cpus_of(PORT), all);
+
+    node.grant("");
+    run(node.command(product()).args(["pin", "--cpus", " 1 , 1 "]))
+        .ok()
+        .says(&format!("is pinned to CPU 1, from {all}"));
+    assert_eq!(node.cpus_of(PORT), "1");
+    // A daemon that is asked for no pin leaves one that was made by hand.
+    let daemon = node.daemon(OFTEN);
+    daemon.http.await_pin_check();
+    assert_eq!(node.cpus_of(PORT), "1");
+
+    node.write(CONFIG, "pin.cpus = '0'");
+    node.await_cpus(PORT, "0");
+    node.sh(&format!("taskset -cp 1 $(ls /proc/{}/task | tail -1)", node.pid_on(PORT)));
+    node.await_cpus(PORT, "0");
+    node.bilgepump("pin --undo").ok().says("will reverse this");
+    node.await_cpus(PORT, "0");
+    node.start_service("etcd", &etcd::command(PORT));
+    node.await_cpus(PORT, "0");
+
+    node.grant("0");
+    daemon.http.await_metric(r#"etcd_pin_refusals_total{cause="all_exclusive"}"#, |refusals| refusals == 1.0);
+    assert!(node.cpus_of(PORT).starts_with('1'), "it falls back to the shared pool");
+    assert_eq!((daemon.http.metric("etcd_pinned"), daemon.http.metric("etcd_exclusive_overlap_cpus")), (0.0, 0.0));
+    node.grant("");
+    node.await_cpus(PORT, "0");
+    drop(daemon);
+    node.bilgepump("pin --undo").ok().says("is back on");
+    assert_eq!(node.cpus_of(PORT), all);
+}
+
+#[test]
+#[ignore = "real node"]
+fn what_only_looks_like_etcd_is_left_alone_and_two_real_ones_are_refused() {
+    let node = Node::with_containerd("1.7");
+    node.import(IMAGE, "etcd");
+    let (cri, all) = (node.cri(), node.all_cpus());
+    cri.run_pod("api", ["kube-system", "etcd", "etcd"], IMAGE, &etcd::command(4379));
+    cri.run_pod("file", ["tenant", "etcd-tenant", "etcd"], IMAGE, &etcd::command(5379));
+    node.start_service("tenant.scope/system.slice/etcd", &etcd::command(6379));
+    node.start_service(
+        "etcd",
+        "etcd grpc-proxy start --endpoints 127.0.0.1:1 --listen-addr 127.0.0.1:7379 --data-dir /run/proxy",
+    );
+    node.pid_on(4379);
+    node.start_service("etcd-member", "etcdctl --endpoints 127.0.0.1:4379 --dial-timeout 9m watch :8379");
+    let untouched =
+        || [4379, 5379, 6379, 7379, 8379].iter().for_each(|&port| assert_eq!(node.cpus_of(port), all, "{port}"));
+    untouched();
+    node.bilgepump("pin --cpus 0").ok().says("etcd does not run on this node");
+
+    node.sh("printf '#!/bin/sh\\nsleep 9999\\n' >/run/k3s-server; chmod +x /run/k3s-server");
+    node.start_service("k3s", "/run/k3s-server server");
+    until("k3s is named", || {
+        node.bilgepump("pin --cpus 0").stderr.contains("k3s runs its datastore inside its own process")
+    });
+
+    // Under kops, etcd is a child of the container's first process.
+    cri.run_pod(
+        "file",
+        ["kube-system", "etcd-manager-main-n1", "etcd-manager"],
+        IMAGE,
+        &format!("{}; true", etcd::command(PORT)),
+    );
+    node.start_service("etcd-member", &etcd::command(8379));
+    [PORT, 8379].iter().for_each(|&port| node.await_cpus(port, &all));
+    node.bilgepump("pin --cpus 0").exits(1).says("name one in pin.target");
+    node.bilgepump("pin --cpus 0 --set pin.target=pod:kube-system/etcd-manager").ok();
+    assert_eq!(node.cpus_of(PORT), "0");
+    untouched();
+}
+
+#[test]
+#[ignore = "real node"]
+fn over_the_cap_a_new_container_is_pinned_and_a_correct_pin_costs_the_runtime_nothing() {
+    let node = Node::with_containerd("1.6");
+    node.import(IMAGE, "etcd");
+    node.cri().fill(0..18, Shape { containers: 1, container_padding: 1 << 20, sandbox_padding: 1 << 20 });
+    node.start("containerd", &["--log-level", "trace"]);
+    until("containerd answers", || node.cri().version().is_some());
+    let daemon = node.daemon(&format!("{OFTEN} --set pin.cpus=1 --set gc.interval=24h --set gc.enabled=false"));
+    until("the lists are read", || daemon.http.is_ready());
+    node.cri().run_pod("file", ["kube-system", "etcd-n1", "etcd"], IMAGE, &etcd::command(PORT));
+    daemon.http.await_metric("etcd_pinned", |pinned| pinned == 1.0);
+    assert_eq!(node.cpus_of(PORT), "1");
+
+    let calls = || {
+        let log = node.service("containerd", |containerd| containerd.log());
+        ["ListContainers", "UpdateContainerResources"].map(|call| log.matches(call).count())
+    };
+    let written = || std::fs::metadata(node.path("/var/lib/bilgepump/pin.json")).unwrap().modified().unwrap();
+    let before = (calls(), written());
+    assert!(before.0.iter().all(|&count| count > 0));
+    (0..3).for_each(|_| daemon.http.await_pin_check());
+    assert_eq!((calls(), written()), before);
+}
+
+/// Runs the calling test again inside `tests/rig/guest`, unless this is that run.
+fn in_guest(body: impl FnOnce()) {
+    if std::env::var_os("BILGEPUMP_GUEST").is_some() {
+        return body();
+    }
+    let mut guest = Command::new(format!("{ROOT}/tests/rig/guest"));
+    guest.env("PATH", search_path("1.6")).args(["env", "BILGEPUMP_GUEST=1"]).arg(std::env::current_exe().unwrap());
+    run(guest.args(["--ignored", "--exact", std::thread::current().name().unwrap()])).ok().says("1 passed");
+}
+
+#[test]
+#[ignore = "real node"]
+fn on_cgroup_v2_every_form_is_pinned_and_a_set_that_the_parent_replaces_is_refused() {
+    in_guest(|| {
+        let node = Node::with_containerd("1.7");
+        assert_eq!((node.sh("stat -f -c %T /sys/fs/cgroup").trim(), &*node.all_cpus()), ("cgroup2fs", "0-3"));
+        node.import(IMAGE, "etcd");
+        let sandbox = node.cri().run_pod("file", ["kube-system", "etcd-n1", "etcd"], IMAGE, &etcd::command(PORT));
+        node.await_cpus(PORT, "0-3");
+        node.grant("2");
+        node.bilgepump("pin --cpus shared").ok();
+        assert_eq!(node.cpus_of(PORT), "0-1,3");
+        node.bilgepump("pin --cpus 1").ok();
+
+        node.sh("echo 0-1 >/sys/fs/cgroup/kubepods/cpuset.cpus");
+        node.bilgepump("pin --cpus 3").exits(1).says("it was given CPU 3, but the kernel shows 0-1");
+        assert_eq!(node.cpus_of(PORT), "1");
+        node.bilgepump("pin --cpus 0,3")
+            .ok()
+            .says("is pinned to CPU 0, from 1, which is all of 0,3 that its cgroup allows");
+        node.cri().stop_sandbox(&sandbox);
+
+        node.start_service("etcd", &etcd::command(4379));
+        node.await_cpus(4379, "0-3");
+        node.bilgepump("pin --cpus 1-3").ok();
+        assert_eq!(node.cpus_of(4379), "1,3");
+        node.bilgepump("pin --undo").ok();
+        assert_eq!(node.cpus_of(4379), "0-1,3");
+        drop(node);
+        docker_container_is_pinned(&Node::bare());
+    });
+}

@@ -1,0 +1,85 @@
+//! Debian's etcd in each of its forms, and what the kernel says of its threads.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::node::Node;
+use super::process::run;
+use super::{eventually, until};
+
+pub const IMAGE: &str = "test.invalid/etcd:1";
+
+/// An etcd that serves clients on `port`. The port also tells it from the node's other ones.
+pub fn command(port: u16) -> String {
+    let (client, peer) = (format!("http://127.0.0.1:{port}"), format!("http://127.0.0.1:{}", port + 1));
+    format!(
+        "etcd --data-dir /run/etcd-{port} --listen-client-urls {client} --advertise-client-urls {client} --listen-peer-urls {peer}"
+    )
+}
+
+/// kubeadm's pod, in the essentials.
+pub fn pod(port: u16) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "etcd", "namespace": "kube-system"},
+        "spec": {"hostNetwork": true, "automountServiceAccountToken": false, "containers": [{
+            "name": "etcd",
+            "image": IMAGE,
+            "command": command(port).split(' ').collect::<Vec<_>>(),
+            "resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": "1500m", "memory": "512Mi"}},
+        }]},
+    })
+}
+
+impl Node {
+    pub fn start_service(&self, unit: &str, command: &str) {
+        self.start(unit, &command.split(' ').collect::<Vec<_>>());
+    }
+
+    pub fn start_docker(&self) {
+        self.start_service("docker", "dockerd --bridge=none --iptables=false --ip-masq=false");
+        until("Docker answers", || run(self.command("docker").arg("info")).code == Some(0));
+        self.sh(&format!("image {IMAGE} etcd | docker load"));
+    }
+
+    /// The id, inside the node, of the etcd or etcdctl that has `port` among its arguments.
+    pub fn pid_on(&self, port: u16) -> i32 {
+        eventually(&format!("a process has port {port}"), || {
+            std::fs::read_dir(self.path("/proc")).unwrap().flatten().find_map(|entry| {
+                let pid = entry.file_name().to_str()?.parse().ok()?;
+                let arguments = self.read(&format!("/proc/{pid}/cmdline"));
+                (self.read(&format!("/proc/{pid}/comm")).starts_with("etcd") && arguments.contains(&format!(":{port}")))
+                    .then_some(pid)
+            })
+        })
+    }
+
+    /// Each thread's `Cpus_allowed_list`, without repeats: one set means that all agree.
+    pub fn cpus_of(&self, port: u16) -> String {
+        let tasks =
+            std::fs::read_dir(self.path(&format!("/proc/{}/task", self.pid_on(port)))).into_iter().flatten().flatten();
+        let lists = tasks.filter_map(|task| {
+            let status = std::fs::read_to_string(task.path().join("status")).ok()?;
+            status.lines().find_map(|line| Some(line.strip_prefix("Cpus_allowed_list:")?.trim().to_owned()))
+        });
+        lists.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" and ")
+    }
+
+    #[track_caller]
+    pub fn await_cpus(&self, port: u16, cpus: &str) {
+        until(&format!("etcd is on CPU {cpus}"), || self.cpus_of(port) == cpus);
+    }
+
+    pub fn all_cpus(&self) -> String {
+        self.read("/sys/devices/system/cpu/online").trim().to_owned()
+    }
+
+    /// Stands in for a kubelet that has granted these CPUs.
+    pub fn grant(&self, cpus: &str) {
+        let entries = if cpus.is_empty() { json!({}) } else { json!({"some-uid": {"main": cpus}}) };
+        let checkpoint = json!({"policyName": "static", "entries": entries, "checksum": 1, "fromTheFuture": []});
+        self.write("/var/lib/kubelet/cpu_manager_state", &checkpoint.to_string());
+    }
+}
