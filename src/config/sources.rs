@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use super::Config;
 use super::document::{Loaded, Place, Problems};
 use crate::state;
 
@@ -73,10 +74,15 @@ impl Layers {
 
     fn apply(&self) -> Loaded {
         let mut loaded = Loaded::default();
-        for (path, text) in &self.files {
+        for (index, (path, text)) in self.files.iter().enumerate() {
             match text {
                 Ok(text) => loaded.add_file(path, text),
                 Err(cause) => loaded.complain(&Place::File(path.clone()), &format!("cannot read it: {cause}")),
+            }
+            if index == 0 && self.cluster.is_some() && loaded.config.state_dir != Config::default().state_dir {
+                let cause = "state_dir: only the node's file or a flag may move it, or a command on the host \
+                             would not find the cluster's rules there";
+                loaded.complain(&Place::File(path.clone()), cause);
             }
         }
         for (key, value) in &self.flags {

@@ -125,7 +125,8 @@ impl Runtime {
         decoder: &mut Decoder,
         records: &mut Vec<R>,
     ) -> Result<(), Error> {
-        self.check_count(R::LIST_CALL, records.len() + page.items.len())?;
+        let size = page.items.iter().map(|item| wire_size(item.len())).sum();
+        self.check_count(R::LIST_CALL, records.len() + page.items.len(), Some(size))?;
         records.reserve(page.items.len());
         for item in page.items {
             let record = R::decode(item, decoder)

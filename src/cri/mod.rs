@@ -148,12 +148,13 @@ impl Runtime {
         }
     }
 
-    fn check_count(&self, call: &'static str, count: usize) -> Result<(), Error> {
+    /// `size` is that of the message in hand. A list can be too long for us and still be far below the cap.
+    fn check_count(&self, call: &'static str, count: usize, size: Option<u64>) -> Result<(), Error> {
         if count <= self.limits.records {
             return Ok(());
         }
         let message = format!("more than runtime.max_records ({}) in one list", self.limits.records);
-        Err(self.error(ErrorKind::TooLarge { size: None, by_runtime: true }, call, &message))
+        Err(self.error(ErrorKind::TooLarge { size, by_runtime: true }, call, &message))
     }
 
     fn error(&self, kind: ErrorKind, call: &'static str, message: &str) -> Error {

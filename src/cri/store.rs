@@ -94,7 +94,7 @@ impl Runtime {
         let mut count = 0;
         while let Some(message) = self.until(deadline, CALL, messages.message()).await? {
             count += 1;
-            self.check_count(CALL, count)?;
+            self.check_count(CALL, count, None)?;
             message.container.map(&mut visit);
         }
         Ok(())

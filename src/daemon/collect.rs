@@ -48,9 +48,10 @@ impl Collection {
             let config = self.settings.borrow_and_update().clone();
             let mut settings = self.settings.clone();
             tokio::select! {
-                () = self.round(&config) => {}
+                biased;
                 // The new settings may keep a pod that the old plan would remove.
                 Ok(()) = settings.changed() => self.sweeper.cancel(),
+                () = self.round(&config) => {}
             }
         }
     }
@@ -110,6 +111,8 @@ impl Collection {
         if config.gc.enabled && !config.gc.dry_run {
             let settled = pass.begin_sweep(&mut self.sweeper);
             self.report.state_dir(settled.err());
+        } else {
+            self.sweeper.cancel();
         }
         let wait = self.lookout.next_look(pass.inventory.began, pass.inventory.bytes(), config.gc.interval);
         if self.sweeper.pending() > 0 { wait.min(REPLAN) } else { wait }

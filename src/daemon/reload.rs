@@ -21,6 +21,8 @@ pub struct Reloader {
     sources: Sources,
     /// What was last tried, whether it was good or not.
     tried: Layers,
+    /// Good layers that commands on the host cannot see yet.
+    unshared: Option<Layers>,
     settings: watch::Sender<Arc<Config>>,
     hangup: Signal,
     valid: Gauge,
@@ -33,9 +35,10 @@ impl Reloader {
     pub fn start(sources: Sources, metrics: &mut Metrics, errors: Errors) -> Result<(Self, Settings)> {
         let tried = sources.read();
         let (settings, receiver) = watch::channel(Arc::new(tried.load()?.config));
-        let reloader = Self {
+        let mut reloader = Self {
             sources,
             tried,
+            unshared: None,
             settings,
             hangup: signal(SignalKind::hangup())?,
             valid: metrics.add("config_valid", "0 while the config files are bad and the last good settings hold"),
@@ -56,6 +59,7 @@ impl Reloader {
                 self.reload(layers.clone());
             }
             last = layers;
+            self.unshared.take_if(|good| good.share(&self.settings.borrow().state_dir).is_ok());
         }
     }
 
@@ -75,13 +79,15 @@ impl Reloader {
         }
     }
 
-    fn adopted(&self) {
+    fn adopted(&mut self) {
         let config = self.settings.borrow();
         set_flag(&self.valid, true);
         info!(files = self.tried.paths().join(", "), "settings loaded");
         config.warnings().for_each(|warning| warn!("{warning}"));
+        self.unshared = None;
         if let Err(error) = self.tried.share(&config.state_dir) {
-            warn!(%error, "commands on the host will not see the cluster's settings");
+            warn!(%error, "commands on the host will not see the cluster's settings; will keep trying");
+            self.unshared = Some(self.tried.clone());
             self.errors.add(Cause::State, 1);
         }
     }

@@ -91,12 +91,15 @@ impl Claim {
     /// Moves the records that are `gone` from the note to the journal.
     pub fn account(&mut self, gone: impl Fn(&str) -> bool) -> io::Result<()> {
         let Some(intent) = &mut self.intent else { return Ok(()) };
-        let removed = intent.entry.extract(gone);
+        let mut rest = intent.entry.clone();
+        let removed = rest.extract(gone);
         if removed.is_empty() {
             return Ok(());
         }
         intent.begun = true;
-        self.journal.append(&removed).and(self.save())
+        // What the journal cannot take stays in the note, for a later sweep.
+        let appended = self.journal.append(&removed).map(|()| intent.entry = rest);
+        appended.and(self.save())
     }
 
     /// Lets go of the pod. The file stays for as long as it notes anything.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::contract::Finished;
 use super::journal::{self, Entry, Journal, RemovedContainer};
 use super::plan::{Removal, Scope};
 use super::recheck::{Present, recheck};
@@ -73,7 +74,7 @@ pub async fn carry_out(removal: Removal, runtime: Runtime, journal: Journal, mut
         }
     };
 
-    match lane.pace(recheck(&runtime, &removal)).await {
+    match lane.call(recheck(&runtime, &removal)).await {
         Ok(Some(present)) if !removal.has_expired() => {
             let mut entry = entry(&removal, &present);
             if let Some(claim) = &mut claim {
@@ -81,7 +82,9 @@ pub async fn carry_out(removal: Removal, runtime: Runtime, journal: Journal, mut
                 outcome.journalled(claim.account(|id| present.gone.contains(&id) || !pod.holds(id)));
                 outcome.journalled(claim.intend(entry.clone()));
             }
-            let removed = remove(&runtime, &present, &mut lane, &mut outcome).await;
+            // Without the API server's word the check is all that protects the pod, and it must not go stale.
+            let may_rest = !matches!(removal.scope(), Scope::Whole(Finished::Dead { .. }));
+            let removed = remove(&runtime, &present, &mut lane, may_rest, &mut outcome).await;
             match &mut claim {
                 Some(claim) => outcome.journalled(claim.account(|id| removed.contains(id))),
                 None if removed.is_empty() => {}
@@ -92,6 +95,7 @@ pub async fn carry_out(removal: Removal, runtime: Runtime, journal: Journal, mut
         Err(error) => outcome.fail(error),
     }
     outcome.journalled(claim.map_or(Ok(()), |claim| claim.release()));
+    lane.rest().await;
     outcome
 }
 
@@ -100,11 +104,12 @@ async fn remove<'a>(
     runtime: &Runtime,
     present: &Present<'a>,
     lane: &mut Lane,
+    may_rest: bool,
     outcome: &mut Outcome,
 ) -> HashSet<&'a str> {
     let (mut removed, mut stopped) = (HashSet::new(), Vec::new());
     for &sandbox in &present.sandboxes {
-        match lane.pace(runtime.stop_sandbox(&sandbox.id)).await {
+        match lane.call(runtime.stop_sandbox(&sandbox.id)).await {
             Err(error) if error.kind != ErrorKind::NotFound => outcome.fail(error),
             _ => stopped.push(sandbox),
         }
@@ -113,7 +118,7 @@ async fn remove<'a>(
     // Runtimes word "already gone" in many ways, and a call that timed out may have worked, so
     // after any error it is a status call that decides.
     for (container, _) in &present.containers {
-        if let Err(error) = lane.pace(runtime.remove_container(&container.id)).await
+        if let Err(error) = lane.call(runtime.remove_container(&container.id)).await
             && !matches!(runtime.container_status(&container.id).await, Ok(None))
         {
             // The newer containers stay, to give the pod its age, and the sandboxes to give its origin.
@@ -123,9 +128,12 @@ async fn remove<'a>(
         removed.insert(container.id.as_str());
         outcome.removed.containers += 1;
         outcome.freed.containers += container.bytes;
+        if may_rest {
+            lane.rest().await;
+        }
     }
     for sandbox in stopped {
-        if let Err(error) = lane.pace(runtime.remove_sandbox(&sandbox.id)).await
+        if let Err(error) = lane.call(runtime.remove_sandbox(&sandbox.id)).await
             && !matches!(runtime.sandbox_state(&sandbox.id).await, Ok(None))
         {
             outcome.fail(error);

@@ -103,11 +103,13 @@ impl Sweeper {
         let uid = &outcome.pod.uid;
         self.in_flight.remove(uid);
         match &outcome.end {
-            // That is no fault of this pod's, and the next would fare no better.
-            End::Failed(error) if error.kind == ErrorKind::Unreachable => self.cancel(),
-            End::Failed(_) => {
+            End::Failed(error) => {
                 let (backoff, due) = self.retries.entry(uid.clone()).or_insert((RETRY, Instant::now()));
                 *due = Instant::now() + backoff.next_delay();
+                // If the whole runtime is away, the next pod would fare no better. The next look will tell.
+                if error.kind == ErrorKind::Unreachable {
+                    self.cancel();
+                }
             }
             End::Done => drop(self.retries.remove(uid)),
             End::Outdated | End::Contended => {}
@@ -119,13 +121,13 @@ impl Sweeper {
 pub struct Lane {
     permit: Option<OwnedSemaphorePermit>,
     pace: Pace,
-    /// Rest that is too short to be worth a timer yet.
+    /// Rest that is yet to be taken.
     owed: Duration,
 }
 
 impl Lane {
-    /// Makes a call, then rests in proportion to the time it took: a slow runtime gets more peace.
-    pub async fn pace<T>(&mut self, call: impl Future<Output = T>) -> T {
+    /// Makes a call, which earns rest in proportion to the time it took: a slow runtime gets more peace.
+    pub async fn call<T>(&mut self, call: impl Future<Output = T>) -> T {
         let (began, mut call) = (Instant::now(), pin!(call));
         let Ok(answer) = tokio::time::timeout(STALLED, &mut call).await else {
             self.permit = None;
@@ -136,9 +138,12 @@ impl Lane {
             Pace::Brisk => began.elapsed() / 2,
             Pace::Urgent => Duration::ZERO,
         };
+        answer
+    }
+
+    pub async fn rest(&mut self) {
         if self.owed >= Duration::from_millis(5) {
             tokio::time::sleep(std::mem::take(&mut self.owed)).await;
         }
-        answer
     }
 }

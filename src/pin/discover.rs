@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -82,6 +83,8 @@ pub struct Etcd {
     pub target: String,
     pub process: Process,
     pub owner: Owner,
+    /// When it was found, if something that might own a second etcd could not be asked.
+    pub doubted: Option<Instant>,
 }
 
 /// A direct write to a container's cgroup would be undone by whatever owns it.
@@ -143,7 +146,7 @@ pub async fn discover(
         k3s.then(|| Cause::Embedded.because(why.to_owned()))
     };
     match found.pop() {
-        Some(etcd) => Ok(Some(etcd)),
+        Some(etcd) => Ok(Some(Etcd { doubted: trouble.map(|_| Instant::now()), ..etcd })),
         None => trouble.or_else(embedded).map_or(Ok(None), Err),
     }
 }
@@ -159,7 +162,7 @@ async fn claim(
     let (in_pod, outside) = (suspects.iter().any(Process::is_in_a_pod), !suspects.iter().all(Process::is_in_a_pod));
     let mut take = |belongs: &dyn Fn(&Process) -> bool, target: String, owner: Owner| {
         let process = suspects.remove(suspects.iter().position(belongs)?);
-        Some(Etcd { target, process, owner })
+        Some(Etcd { target, process, owner, doubted: None })
     };
     // In a container etcd need not be the first process: under kops it is a child.
     let beside = |pid: i32| {

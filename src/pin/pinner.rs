@@ -17,7 +17,7 @@ use crate::text::causes;
 
 /// A container's process appears a moment before its owner reports it, so the first retries are quick.
 const SEARCH_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_mins(1));
-/// A set that the kernel ignores is not written again and again.
+/// For a set that the kernel ignores, and for a search that could not ask everyone.
 const TRY_AGAIN: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,8 +94,14 @@ impl Pinner {
             report.state = State::NoEtcd;
             return Ok(());
         };
-        let record = record.filter(|record| record.target == etcd.target);
+        let (record, other) = match record {
+            Some(record) if record.target != etcd.target => (None, Some(record)),
+            record => (record, None),
+        };
         let result = self.bring(&etcd, config, cpus, record, report).await;
+        if let Some(other) = other.filter(|_| self.role != Role::Observer && report.state == State::Pinned) {
+            warn!("{} is no longer looked after, and keeps any pin; it began on CPU {}", other.target, other.original);
+        }
         // An owner that fails may have been replaced, so look for it afresh.
         if !result.as_ref().is_err_and(|refusal| refusal.cause == Cause::Failed) {
             self.etcd = Some(etcd);
@@ -104,7 +110,9 @@ impl Pinner {
     }
 
     async fn find(&mut self, config: &Config) -> Result<Option<Etcd>, Refusal> {
-        if let Some(etcd) = self.etcd.take().filter(|etcd| etcd.process.is_alive()) {
+        let holds =
+            |etcd: &Etcd| etcd.process.is_alive() && etcd.doubted.is_none_or(|since| since.elapsed() < TRY_AGAIN);
+        if let Some(etcd) = self.etcd.take().filter(holds) {
             return Ok(Some(etcd));
         }
         let suspects = suspects(&self.host);
@@ -209,7 +217,7 @@ impl Pinner {
             report.state = if report.refusal.is_none() { State::Pinned } else { State::Unpinned };
             // A command that finds the daemon's pin in place leaves it the daemon's.
             next.by_daemon |= correct && record.as_ref().is_some_and(|record| record.by_daemon);
-            if record.as_ref() != Some(&next) {
+            if record.as_ref() != Some(&next) || self.unsaved.is_some() {
                 self.store(config, Some(&next));
             }
         }
@@ -250,8 +258,8 @@ impl Pinner {
     /// A full disk does not stop the pin.
     fn store(&mut self, config: &Config, record: Option<&Record>) {
         let stored = record::store(&config.state_dir, record);
-        self.unsaved = record.filter(|_| stored.is_err()).cloned();
-        if let Err(error) = stored {
+        let retried = std::mem::replace(&mut self.unsaved, record.filter(|_| stored.is_err()).cloned()).is_some();
+        if let (Err(error), false) = (stored, retried) {
             warn!(%error, "cannot record the pin, so `pin --undo` may not know of it");
         }
     }

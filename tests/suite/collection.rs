@@ -219,3 +219,28 @@ fn a_failed_stop_holds_back_only_that_sandbox() {
     let world = sim.world();
     assert!(world.containers.is_empty() && world.sandboxes.keys().eq([&stuck]));
 }
+
+#[test]
+fn a_deleted_pod_that_kubelet_restarts_after_the_plan_is_left_alone() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add("live", Pod::live());
+    let sandbox = sim.world().add("crashing", Pod { phase: None, containers: 0, ..Pod::live() });
+    sim.world().add_container(&sandbox, "main", 0, &Pod::old());
+    sim.world().on_call(move |world, call| {
+        if call.name == "PodSandboxStatus" {
+            world.add_container(&sandbox, "main", 1, &Pod::live());
+        }
+        None
+    });
+    assert_eq!(verdicts(&sim, "")["crashing"], "remove deleted");
+    sim.bilgepump("sweep").ok();
+    assert!(!sim.world().was_touched());
+}
+
+#[test]
+fn more_records_than_we_may_hold_is_not_pressure() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add_many("job", 20, Pod::young());
+    sim.bilgepump("sweep --set runtime.max_records=10").exits(1).says("runtime.max_records (10)");
+    assert!(!sim.world().was_touched());
+}

@@ -61,6 +61,8 @@ fn a_static_pod_stays_pinned_as_a_guaranteed_pod_comes_and_goes_and_kubelet_and_
         .says("granted all of CPU");
     cluster.await_cpus(PORT, "0");
 
+    until("kubelet has shrunk the shared pool", || cluster.cpus_of(4379) != all);
+    daemon.http.await_pin_check();
     let since = drift();
     cluster.kubectl("delete pod guaranteed");
     repaired(since);
