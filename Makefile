@@ -5,9 +5,12 @@ export BILGEPUMP_TOOLS ?= $(HOME)/.cache/bilgepump
 ifneq ($(shell id -u),0)
 AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP,BILGEPUMP_TOOLS"'
 endif
-SCRIPTS = $(shell grep -rIl '^\#!/bin/.*sh' .ci tests/rig)
+SCRIPTS = $(shell grep -rIl '^\#!/bin/.*sh' .ci deploy tests/rig)
+ARCH ?= $(shell dpkg --print-architecture)
+DIST = bilgepump-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-linux-$(ARCH)
+GENERATE = cargo run --locked --quiet -- generate
 
-.PHONY: demo test lint
+.PHONY: demo test lint manifest dist test-packages
 
 demo:
 	tests/rig/install runtime
@@ -22,3 +25,25 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	shellcheck $(SCRIPTS)
+
+manifest:
+	PATH=$(BILGEPUMP_TOOLS)/helm/bin:$$PATH helm template bilgepump deploy/chart --namespace kube-system >deploy/bilgepump.yaml
+
+# A tree to unpack over /usr/local.
+dist:
+	tests/rig/install build
+	rm -rf dist/$(DIST)
+	deploy/build-static $(ARCH) dist/$(DIST)/bin/bilgepump
+	install -D -m 644 -t dist/$(DIST)/lib/systemd/system deploy/host/bilgepump.service
+	install -D -m 644 -t dist/$(DIST)/share/doc/bilgepump deploy/host/config.toml LICENSE
+	cd dist/$(DIST)/share && mkdir -p man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d
+	$(GENERATE) man >dist/$(DIST)/share/man/man1/bilgepump.1
+	$(GENERATE) bash >dist/$(DIST)/share/bash-completion/completions/bilgepump
+	$(GENERATE) zsh >dist/$(DIST)/share/zsh/site-functions/_bilgepump
+	$(GENERATE) fish >dist/$(DIST)/share/fish/vendor_completions.d/bilgepump.fish
+	tar -C dist --owner=0 --group=0 -czf dist/$(DIST).tar.gz $(DIST)
+
+# Three release builds, which is why `make test` leaves it out.
+test-packages: dist
+	tests/rig/install runtime
+	tests/rig/packages dist/$(DIST).tar.gz

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use tracing::Level;
 
-use super::{config, list};
+use super::{config, generate, list};
 use crate::cluster::Access;
 use crate::config::{ProofMode, Sources};
 use crate::pin::Cpus;
@@ -97,6 +97,8 @@ pub enum Command {
     /// Check or show the settings
     #[command(subcommand)]
     Config(config::Command),
+    /// Print shell completions or the man page
+    Generate { what: generate::What },
 }
 
 #[derive(Args)]

@@ -3,6 +3,7 @@
 mod args;
 mod config;
 mod dry_run;
+mod generate;
 mod list;
 mod output;
 mod pin;
@@ -69,6 +70,7 @@ async fn dispatch(cli: Cli) -> Result<Shortcomings> {
         Command::Sweep(_) => sweep::run(&load()?, access, out).await,
         Command::Pin { cpus, undo } => pin::run(&load()?, cpus, undo, out).await,
         Command::Config(command) => config::run(command, &sources, out),
+        Command::Generate { what } => generate::run(what, out),
     }?;
     out.flush()?;
     Ok(shortcomings)

@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::de::DeserializeOwned;
 
 use crate::config;
 use crate::host::{Host, Kubelet};
 use crate::text::printable;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What the command line says about reaching the API server. The rest is found on the host.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +63,19 @@ impl Access {
         }
         Ok(name)
     }
+}
+
+impl Api {
+    pub(super) async fn post<T: DeserializeOwned>(&self, path: &str, body: &serde_json::Value) -> Result<T> {
+        let request = http::Request::post(path).header(http::header::CONTENT_TYPE, "application/json");
+        answered(self.client.request(request.body(body.to_string().into())?)).await
+    }
+}
+
+/// Gives a request its deadline.
+pub async fn answered<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let reply = tokio::time::timeout(ANSWER_TIMEOUT, request).await;
+    reply.map_err(|_| anyhow!("no answer in {ANSWER_TIMEOUT:?}"))?.map_err(plain)
 }
 
 async fn from_files(paths: Vec<PathBuf>) -> Result<kube::Config> {

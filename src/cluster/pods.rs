@@ -12,11 +12,10 @@ use serde::Deserialize;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 use tokio_util::io::SyncIoBridge;
 
-use super::client::{Api, plain};
+use super::client::{Api, answered, plain};
 use super::proof::{ApiPod, Phase};
 use crate::cri::PodUid;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const LIST_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,9 +43,7 @@ impl Api {
         let began = Instant::now();
         let list = async {
             let request = self.pods_request(if freshness == Freshness::Cached { "&resourceVersion=0" } else { "" })?;
-            let reply = tokio::time::timeout(ANSWER_TIMEOUT, self.client.request_stream(request)).await;
-            let mut body =
-                Box::pin(reply.map_err(|_| anyhow!("no answer in {ANSWER_TIMEOUT:?}"))?.map_err(plain)?.compat());
+            let mut body = Box::pin(answered(self.client.request_stream(request)).await?.compat());
             // The parser blocks, so it reads through a pipe that closes if this future is dropped.
             let (reader, mut writer) = tokio::io::duplex(1 << 16);
             let reader = BufReader::new(SyncIoBridge::new(reader));
@@ -78,11 +75,8 @@ impl Api {
             "&watch=true&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={}",
             lifetime.as_secs()
         );
-        let events = tokio::time::timeout(ANSWER_TIMEOUT, self.client.request_events(self.pods_request(&query)?)).await;
-        Ok(events
-            .map_err(|_| anyhow!("no answer in {ANSWER_TIMEOUT:?}"))?
-            .map_err(plain)?
-            .map(|event| event.map_err(plain)))
+        let events = answered(self.client.request_events(self.pods_request(&query)?)).await?;
+        Ok(events.map(|event| event.map_err(plain)))
     }
 }
 

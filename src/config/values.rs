@@ -19,7 +19,11 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 }
 
 pub fn count(text: &str) -> Parsed<usize> {
-    text.parse().map_err(|_| format!("{text:?} is not a whole number of zero or more"))
+    // Helm 3 writes every number as a float.
+    text.strip_suffix(".0")
+        .unwrap_or(text)
+        .parse()
+        .map_err(|_| format!("{text:?} is not a whole number of zero or more"))
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {

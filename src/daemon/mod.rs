@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing::{error, info};
 
-use crate::cluster::Access;
+use crate::cluster::{Access, Events};
 use crate::config::{Config, Sources};
 use crate::telemetry::http::{self, Site};
 use crate::telemetry::{Errors, Metrics};
@@ -29,9 +29,9 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let errors = Errors::register(&mut metrics);
     let (mut reloader, settings) = reload::Reloader::start(sources, &mut metrics, errors.clone())?;
     let (ready, readiness) = watch::channel(Err("the first pass has not finished".to_owned()));
-    let report = report::Report::new(&mut metrics, errors, ready);
-    let mut collection = collect::Collection::new(access, settings.clone(), report);
-    let mut pinning = pinning::Pinning::new(settings.clone(), &mut metrics);
+    let report = report::Report::new(&mut metrics, errors, ready, Events::new(access.clone()));
+    let mut collection = collect::Collection::new(access.clone(), settings.clone(), report);
+    let mut pinning = pinning::Pinning::new(settings.clone(), &mut metrics, Events::new(access));
 
     info!(version = env!("CARGO_PKG_VERSION"), "starting");
     let site = Arc::new(Site { metrics, readiness });

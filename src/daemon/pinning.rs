@@ -6,6 +6,8 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::Settings;
+use crate::cluster::{Event, Events};
+use crate::config::Config;
 use crate::pin::{CpuSet, Notice, Pinner, Report, Role, State};
 use crate::telemetry::Metrics;
 use crate::telemetry::pin::PinMetrics;
@@ -13,14 +15,15 @@ use crate::telemetry::pin::PinMetrics;
 pub struct Pinning {
     settings: Settings,
     metrics: PinMetrics,
+    events: Events,
     last: Report,
     /// The set that etcd was last seen pinned to. It outlasts a restart of etcd.
     held: Option<CpuSet>,
 }
 
 impl Pinning {
-    pub fn new(settings: Settings, metrics: &mut Metrics) -> Self {
-        Self { settings, metrics: PinMetrics::register(metrics), last: Report::default(), held: None }
+    pub fn new(settings: Settings, metrics: &mut Metrics, events: Events) -> Self {
+        Self { settings, metrics: PinMetrics::register(metrics), events, last: Report::default(), held: None }
     }
 
     pub async fn run(&mut self) -> Infallible {
@@ -30,7 +33,7 @@ impl Pinning {
             let (cpus, next) = (config.pin.cpus.as_ref(), Instant::now() + config.pin.interval);
             notice = notice.or_else(|| Notice::post(&config.state_dir, cpus?).ok());
             let report = pinner.reconcile(&config, cpus).await;
-            self.tell(report);
+            self.tell(&config, report);
             if let Ok(Ok(())) = tokio::time::timeout_at(next, self.settings.changed()).await {
                 pinner.reconsider();
                 notice = None;
@@ -38,7 +41,7 @@ impl Pinning {
         }
     }
 
-    fn tell(&mut self, mut report: Report) {
+    fn tell(&mut self, config: &Config, mut report: Report) {
         self.metrics.record(&report);
         let found_on = report.was.as_ref().or(report.actual.as_ref());
         // One stray thread is drift too, though it may leave the set of all threads as it was.
@@ -53,10 +56,12 @@ impl Pinning {
         if let Some(cause) = refused {
             self.metrics.refusals(cause).inc();
             warn!(cause = cause.name(), "{report}");
+            self.events.post(config, Event::PinRefused, report.to_string());
         }
         if drifted {
             self.metrics.drift.inc();
             warn!("the pin had drifted: {report}");
+            self.events.post(config, Event::PinDrifted, report.to_string());
         } else if refused.is_none() && report != self.last && report.state != State::Off {
             info!("{report}");
         }

@@ -1,4 +1,4 @@
-//! Turns what the collection loop finds and does into logs, metrics and readiness.
+//! Turns what the collection loop finds and does into logs, metrics, events and readiness.
 
 use std::io;
 use std::time::Duration;
@@ -6,18 +6,20 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
+use crate::cluster::{Event, Events};
 use crate::config::Config;
-use crate::gc::{End, Keep, Outcome, Pass, Sweeper};
+use crate::gc::{End, Fate, Keep, Outcome, Pass, Reason, Sweeper};
 use crate::telemetry::collection::CollectionMetrics;
 use crate::telemetry::http::Readiness;
 use crate::telemetry::logging::Reminder;
 use crate::telemetry::{Cause, Errors, Metrics, set_flag};
-use crate::text::{printable, size};
+use crate::text::{count, printable, size};
 
 pub struct Report {
     metrics: CollectionMetrics,
     errors: Errors,
     ready: watch::Sender<Readiness>,
+    events: Events,
     api_failures: u64,
     said: Said,
 }
@@ -34,8 +36,15 @@ struct Said {
 }
 
 impl Report {
-    pub fn new(metrics: &mut Metrics, errors: Errors, ready: watch::Sender<Readiness>) -> Self {
-        Self { metrics: CollectionMetrics::register(metrics), errors, ready, api_failures: 0, said: Said::default() }
+    pub fn new(metrics: &mut Metrics, errors: Errors, ready: watch::Sender<Readiness>, events: Events) -> Self {
+        Self {
+            metrics: CollectionMetrics::register(metrics),
+            errors,
+            ready,
+            events,
+            api_failures: 0,
+            said: Said::default(),
+        }
     }
 
     pub fn no_runtime(&mut self, error: String) {
@@ -81,8 +90,15 @@ impl Report {
         if said.pressure.due(pass.under_pressure().then_some(())).is_some() {
             warn!(containers, sandboxes, "a list is past the high watermark, so finished pods go early");
         }
+        let early = pass.count(Fate::Remove(Reason::Pressure)) + pass.count(Fate::Remove(Reason::Count));
+        if early > 0 && !gc.dry_run {
+            let lists = format!("the lists hold {containers} of containers and {sandboxes} of sandboxes");
+            let message = format!("Removing {} ahead of retention: {lists}.", count(early, "finished pod"));
+            self.events.post(config, Event::EarlyRemoval, message);
+        }
         if let Some(shortfall) = said.shortfall.due(pass.shortfall.as_ref()) {
             error!("{shortfall}");
+            self.events.post(config, Event::Shortfall, shortfall.to_string());
         }
         if said.log_loss.due(pass.kept_for(Keep::LogLoss).first()).is_some() {
             warn!("finished pods are kept: {}", Keep::LogLoss.advice());

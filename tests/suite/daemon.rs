@@ -105,7 +105,22 @@ fn under_pressure_it_confirms_deletions_with_a_consistent_list() {
     sim.world().add_many("deleted", 9, Pod { phase: None, ..Pod::young().fat() });
     let daemon = sim.daemon("");
     daemon.http.await_metric(r#"removed_pods_total{reason="deleted"}"#, |pods| pods == 9.0);
-    assert_eq!(sim.world().api_requests.iter().filter(|request| !request.contains("resourceVersion")).count(), 1);
+    let consistent = |request: &&String| request.contains("/pods") && !request.contains("resourceVersion");
+    assert_eq!(sim.world().api_requests.iter().filter(consistent).count(), 1);
+}
+
+#[test]
+fn an_event_is_posted_once_however_often_its_cause_returns() {
+    let sim = Sim::new(CRI_O);
+    let daemon = sim.daemon("");
+    for wave in 1..=2 {
+        sim.world().add_many(&format!("wave-{wave}"), 9, Pod::young().fat());
+        until("the list has shrunk", || sim.world().sandboxes.len() < 8);
+    }
+    daemon.http.await_pass();
+    let events = || sim.world().api_requests.iter().filter(|request| request.ends_with("/events")).count();
+    until("the event has come", || events() > 0);
+    assert_eq!(events(), 1);
 }
 
 #[test]
@@ -119,4 +134,30 @@ fn a_dry_run_or_a_disabled_daemon_removes_nothing() {
         assert_eq!(daemon.http.metric("collecting"), 0.0);
         assert!(!sim.world().was_touched());
     }
+}
+
+#[test]
+fn a_pod_that_always_answers_unavailable_holds_up_no_other() {
+    let sim = Sim::new(CRI_O);
+    let stuck = sim.world().add("stuck", Pod { finished_at: now() - 99 * HOUR, ..Pod::old() });
+    sim.world().add_many("job", 3, Pod::old());
+    sim.world().on_call(move |_, call| (call.id == stuck).then(|| Fault::Fail(tonic::Status::unavailable("no shim"))));
+    let _daemon = sim.daemon("");
+    until("the others have gone", || sim.world().names() == ["stuck"]);
+}
+
+#[test]
+fn the_cluster_s_rules_reach_host_commands_as_soon_as_state_dir_can_be_written() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add("audited", Pod::old());
+    std::fs::write(sim.path("cluster.toml"), "state_dir = '/elsewhere'").unwrap();
+    sim.bilgepump("config check --cluster-config cluster.toml").exits(2).says("only the node's file");
+
+    std::fs::write(sim.path("cluster.toml"), "[[gc.rules]]\nnamespace = 'batch'\nkeep = true").unwrap();
+    std::fs::write(sim.path("state"), "in the way").unwrap();
+    let daemon = sim.daemon("--cluster-config cluster.toml");
+    assert!(daemon.http.metric(r#"errors_total{cause="state_dir"}"#) > 0.0);
+    std::fs::remove_file(sim.path("state")).unwrap();
+    until("the copy is there", || sim.path("state/cluster.toml").exists());
+    sim.bilgepump("sweep").ok().says("Removed nothing");
 }

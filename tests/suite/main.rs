@@ -11,6 +11,7 @@ mod support;
 mod collection;
 mod config;
 mod daemon;
+mod deploy;
 mod kubelet;
 mod listing;
 mod pinning;

@@ -30,6 +30,8 @@ pub fn search_path(containerd: &str) -> String {
         "docker/usr/bin",
         "docker/usr/sbin",
         "kubernetes/bin",
+        "prometheus/usr/bin",
+        "helm/bin",
     ];
     let unpacked = unpacked.map(|folder| tools.join(folder).display().to_string()).join(":");
     format!("{ROOT}/tests/rig:{unpacked}:{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap())

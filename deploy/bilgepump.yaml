@@ -1,0 +1,168 @@
+---
+# Source: bilgepump/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: bilgepump
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+---
+# Source: bilgepump/templates/configmap.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: bilgepump
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+data:
+  config.toml: |
+    version = 1
+
+---
+# Source: bilgepump/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bilgepump
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+rules:
+  # Proof that a pod has finished. RBAC cannot narrow this to one node.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # The node's pod slots and address.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+# Source: bilgepump/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: bilgepump
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bilgepump}
+subjects:
+  - {kind: ServiceAccount, name: bilgepump, namespace: kube-system}
+---
+# Source: bilgepump/templates/rbac.yaml
+# A Node's events live in the default namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: bilgepump
+  namespace: default
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+# Source: bilgepump/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: bilgepump
+  namespace: default
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bilgepump}
+subjects:
+  - {kind: ServiceAccount, name: bilgepump, namespace: kube-system}
+
+---
+# Source: bilgepump/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: bilgepump
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: bilgepump
+      app.kubernetes.io/instance: bilgepump
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: bilgepump
+        app.kubernetes.io/instance: bilgepump
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: bilgepump
+      # It has to outlive the outage that it guards against, in which the CNI may be what is broken.
+      priorityClassName: system-node-critical
+      tolerations:
+        - operator: Exists
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: bilgepump
+          image: "localhost/bilgepump:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/bin/bilgepump]
+          args:
+            - run
+            - --log-format=json
+            - --set=metrics.listen=0.0.0.0:20260
+          # These are variables and not flags so that they also hold under `kubectl exec`.
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: CONTAINER_RUNTIME_ENDPOINT, value: "/run/containerd/containerd.sock"}
+            - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
+          # The host port also keeps a second agent off the node.
+          ports:
+            - {name: metrics, containerPort: 20260, hostPort: 20260}
+          # /healthz asks nothing of the runtime or the API server. A sunk node could not restart the agent.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 15
+            failureThreshold: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 320Mi
+            requests:
+              cpu: 5m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # The CRI socket is root's.
+            runAsUser: 0
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+          # A folder that holds other pods' mounts needs HostToContainer, or this pod would keep them alive.
+          volumeMounts:
+            - {name: runtime, mountPath: "/run/containerd", readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /var/lib/bilgepump}
+            - {name: pod-logs, mountPath: "/var/log/pods", readOnly: true}
+            - {name: cluster-config, mountPath: /etc/bilgepump-cluster, readOnly: true}
+            - {name: node-config, mountPath: /etc/bilgepump, readOnly: true}
+      volumes:
+        - {name: runtime, hostPath: {path: "/run/containerd", type: Directory}}
+        - {name: state, hostPath: {path: /var/lib/bilgepump, type: DirectoryOrCreate}}
+        - {name: pod-logs, hostPath: {path: "/var/log/pods", type: Directory}}
+        - {name: cluster-config, configMap: {name: bilgepump}}
+        - {name: node-config, hostPath: {path: "/etc/bilgepump", type: DirectoryOrCreate}}

@@ -1,0 +1,63 @@
+# Plain Prometheus rules. They name a node by the label `node`, which the chart's PodMonitor adds.
+groups:
+  - name: bilgepump
+    rules:
+      - alert: BilgepumpListNearCap
+        expr: bilgepump_list_bytes / ignoring (list) group_left bilgepump_list_limit_bytes > 0.75 <= 1
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "The list of {{ $labels.list }} on {{ $labels.node }} is at {{ $value | humanizePercentage }} of kubelet's cap."
+          runbook: docs/runbook.md#bilgepumplistnearcap
+      # A list that grows towards the high watermark is no danger while collection will stop it there.
+      - alert: BilgepumpListWillReachCap
+        expr: |
+          (predict_linear((bilgepump_list_bytes - bilgepump_reclaimable_bytes * ignoring (list) group_left bilgepump_collecting)[1h:1m], 4 * 3600)
+            > ignoring (list) group_left bilgepump_list_limit_bytes)
+          and (bilgepump_list_bytes / ignoring (list) group_left bilgepump_list_limit_bytes > 0.25 <= 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The list of {{ $labels.list }} on {{ $labels.node }} is on course to reach kubelet's cap within four hours."
+          runbook: docs/runbook.md#bilgepumplistwillreachcap
+      - alert: BilgepumpListOverCap
+        expr: bilgepump_list_bytes > ignoring (list) group_left bilgepump_list_limit_bytes
+        labels: {severity: critical}
+        annotations:
+          summary: "Kubelet on {{ $labels.node }} cannot list its {{ $labels.list }}. The node is NotReady, or will be in three minutes."
+          runbook: docs/runbook.md#bilgepumplistovercap
+      - alert: BilgepumpNothingSafeToRemove
+        expr: bilgepump_shortfall == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A list on {{ $labels.node }} stays too large after every safe removal."
+          runbook: docs/runbook.md#bilgepumpnothingsafetoremove
+      - alert: BilgepumpNoRecentPass
+        expr: time() - bilgepump_last_success_timestamp_seconds > 300 or up{job="bilgepump"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.node }} has had no successful pass lately, so the node is unprotected."
+          runbook: docs/runbook.md#bilgepumpnorecentpass
+      - alert: BilgepumpBadConfig
+        expr: bilgepump_config_valid == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The settings on {{ $labels.node }} are bad. The last good ones hold until the agent restarts."
+          runbook: docs/runbook.md#bilgepumpbadconfig
+      - alert: BilgepumpEtcdUnpinned
+        expr: bilgepump_etcd_pin_wanted == 1 and bilgepump_etcd_pinned == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "etcd on {{ $labels.node }} is not on the CPUs meant for it."
+          runbook: docs/runbook.md#bilgepumpetcdunpinned
+      - alert: BilgepumpEtcdOnExclusiveCpu
+        expr: bilgepump_etcd_exclusive_overlap_cpus > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "etcd on {{ $labels.node }} may run on {{ $value }} of other pods' exclusive CPUs."
+          runbook: docs/runbook.md#bilgepumpetcdonexclusivecpu

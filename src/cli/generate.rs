@@ -1,0 +1,55 @@
+//! `generate`: shell completions and the man page.
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::{Generator, Shell};
+use clap_mangen::Man;
+
+use super::Shortcomings;
+use super::args::Cli;
+use super::output::Out;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum What {
+    Bash,
+    Zsh,
+    Fish,
+    Man,
+}
+
+pub fn run(what: What, out: &mut Out) -> Result<Shortcomings> {
+    let mut command = Cli::command().bin_name(env!("CARGO_PKG_NAME")).disable_help_subcommand(true);
+    let mut complete = |shell: Shell| {
+        command.build();
+        shell.try_generate(&command, out)
+    };
+    match what {
+        What::Bash => complete(Shell::Bash),
+        What::Zsh => complete(Shell::Zsh),
+        What::Fish => complete(Shell::Fish),
+        What::Man => man(&command, out),
+    }?;
+    Ok(Vec::new())
+}
+
+/// One page, with a section for each command.
+fn man(command: &clap::Command, out: &mut Out) -> std::io::Result<()> {
+    let page = Man::new(command.clone());
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    page.render_synopsis_section(out)?;
+    page.render_description_section(out)?;
+    page.render_options_section(out)?;
+    for subcommand in command.get_subcommands() {
+        let name = subcommand.get_name();
+        let help = subcommand.clone().bin_name(format!("{} {name}", command.get_name())).render_long_help();
+        writeln!(out, ".SH \"COMMAND {}\"\n.nf", name.to_uppercase())?;
+        for line in help.to_string().lines() {
+            writeln!(out, "\\&{}", line.replace('\\', "\\e").replace('-', "\\-"))?;
+        }
+        writeln!(out, ".fi")?;
+    }
+    page.render_extra_section(out)
+}
