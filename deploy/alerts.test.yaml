@@ -69,3 +69,29 @@ tests:
           - {labels: '{alertname="BilgepumpBadConfig",node="typo"}', value: 1}
           - {labels: '{alertname="BilgepumpEtcdUnpinned",node="loose"}', value: 1}
           - {labels: '{alertname="BilgepumpEtcdOnExclusiveCpu",node="loose"}', value: 1}
+
+  - name: the node's own troubles
+    interval: 1m
+    input_series:
+      - {series: 'bilgepump_pod_slots{node="sick"}', values: 30x20}
+      - {series: 'bilgepump_pod_slots_used{node="sick"}', values: 27x20}
+      - {series: 'bilgepump_network_ready{node="sick"}', values: 0x20}
+      - {series: 'bilgepump_node_oom_kills_total{node="sick"}', values: 0+1x20}
+      - {series: 'bilgepump_pressure{node="sick",list="containers"}', values: 1x20}
+      - {series: 'bilgepump_control_plane_running{node="sick",component="etcd"}', values: 0x20}
+      - {series: 'bilgepump_control_plane_restarts{node="sick",component="kube-scheduler"}', values: 0+1x20}
+      - {series: 'bilgepump_pod_slots{node="fine"}', values: 30x20}
+      - {series: 'bilgepump_pod_slots_used{node="fine"}', values: 26x20}
+      - {series: 'bilgepump_network_ready{node="fine"}', values: 1x20}
+      - {series: 'bilgepump_node_oom_kills_total{node="fine"}', values: 0+1x20}
+      - {series: 'bilgepump_pressure{node="fine",list="containers"}', values: 0x20}
+      - {series: 'bilgepump_control_plane_running{node="fine",component="etcd"}', values: 1x20}
+      - {series: 'bilgepump_control_plane_restarts{node="fine",component="etcd"}', values: 7x20}
+    promql_expr_test:
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="BilgepumpPodSlotsLow",node="sick"}', value: 1}
+          - {labels: '{alertname="BilgepumpNetworkNotReady",node="sick"}', value: 1}
+          - {labels: '{alertname="BilgepumpOomKills",node="sick"}', value: 1}
+          - {labels: '{alertname="BilgepumpControlPlaneUnstable",node="sick"}', value: 2}

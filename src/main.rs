@@ -9,6 +9,7 @@ mod cluster;
 mod config;
 mod cri;
 mod daemon;
+mod doctor;
 mod gc;
 mod host;
 mod inventory;

@@ -21,7 +21,6 @@ host:
   runtimeSocket: /run/containerd/containerd.sock
   # Holds the node's own config.toml. Make it empty where /etc is read-only.
   configDir: /etc/bilgepump
-  podLogsDir: /var/log/pods
 
 # Nodes with any of nodeLabels get a pod that can pin etcd, in place of the ordinary one. Only that
 # pod has the host's PID namespace, SYS_NICE and kubelet's files. config.pin.cpus, or the node's own

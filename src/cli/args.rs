@@ -1,12 +1,13 @@
 //! The arguments, and their help.
 
 use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use tracing::Level;
 
-use super::{config, generate, list};
+use super::{config, generate, history, list, logs};
 use crate::cluster::Access;
 use crate::config::{ProofMode, Sources};
 use crate::pin::Cpus;
@@ -17,6 +18,7 @@ Examples:
   bilgepump status             how close this node is to the cap
   bilgepump sweep --dry-run    what a sweep would remove, and why the rest stays
   bilgepump sweep              rescue a node that is over the cap
+  bilgepump doctor             what is wrong with this node
 
 Exit status: 0 done, 1 failed or fell short, 2 bad usage or config.";
 
@@ -83,6 +85,19 @@ pub enum Command {
     /// Pods go whole, and `kubectl logs` stops working for them. Under pressure they go before
     /// their retention has passed. A sweep that is cut short is resumed by the next.
     Sweep(Collecting),
+    /// Show what was removed, how it had ended, and why it went
+    History(history::Filter),
+    /// Print a collected container's log, as `kubectl logs` did
+    Logs(logs::Request),
+    /// Check this node, and give the evidence and a remedy for each finding
+    ///
+    /// It covers headroom, the control plane, pod slots, the way that metrics-server takes to kubelet,
+    /// and the agent itself. It only reads, and goes on without the API server. A failure makes it exit 1.
+    Doctor {
+        /// The cluster's DNS server [default: kubelet's clusterDNS]
+        #[arg(long, value_name = "IP[:PORT]", value_parser = resolver)]
+        resolver: Option<SocketAddr>,
+    },
     /// Pin etcd to a set of CPUs, once
     ///
     /// The pin outlives this command, but not a restart of etcd. To keep it, set pin.cpus for the daemon.
@@ -117,6 +132,10 @@ pub struct Collecting {
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as gc.retention=1h")?;
     Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+fn resolver(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
+    text.parse().or_else(|_| text.parse().map(|ip: IpAddr| (ip, 53).into()))
 }
 
 impl Cli {

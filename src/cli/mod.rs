@@ -2,9 +2,12 @@
 
 mod args;
 mod config;
+mod doctor;
 mod dry_run;
 mod generate;
+mod history;
 mod list;
+mod logs;
 mod output;
 mod pin;
 mod status;
@@ -68,6 +71,9 @@ async fn dispatch(cli: Cli) -> Result<Shortcomings> {
         Command::Status => status::run(&load()?, access, out).await,
         Command::List { what, filter } => list::run(&load()?, access, what, &filter, out).await,
         Command::Sweep(_) => sweep::run(&load()?, access, out).await,
+        Command::History(filter) => history::run(&load()?, &filter, out),
+        Command::Logs(request) => logs::run(&load()?, &request, out),
+        Command::Doctor { resolver } => doctor::run(&sources, access, resolver, out).await,
         Command::Pin { cpus, undo } => pin::run(&load()?, cpus, undo, out).await,
         Command::Config(command) => config::run(command, &sources, out),
         Command::Generate { what } => generate::run(what, out),

@@ -98,7 +98,7 @@ impl<'a> Status<'a> {
     }
 
     fn print(&self, out: &mut Out) -> io::Result<()> {
-        writeln!(out, "{} {} at {}\n", self.runtime.name, self.runtime.version, self.runtime.socket)?;
+        writeln!(out, "{}\n", self.runtime)?;
         let lists = List::ALL.iter().map(|&list| {
             let ListStatus { measure, states } = &self.lists[list];
             let records = if states.values().all(|&n| n == 0) { "none".to_owned() } else { tally(states) };

@@ -93,12 +93,26 @@ async fn from_files(paths: Vec<PathBuf>) -> Result<kube::Config> {
         .with_context(|| format!("cannot use the kubeconfig {paths:?}"))
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{code} {text}")]
+struct Refusal {
+    code: u16,
+    text: String,
+}
+
+/// The HTTP status behind an error, if the API server sent one.
+pub fn refused_with(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+}
+
 /// kube's own text for a refusal dumps the whole status object.
 pub fn plain(error: kube::Error) -> anyhow::Error {
     match error {
-        kube::Error::Api(status) => {
-            anyhow!("{} {}: {}", status.code, printable(&status.reason), printable(&status.message))
+        kube::Error::Api(status) => Refusal {
+            code: status.code,
+            text: printable(&format!("{}: {}", status.reason, status.message)).into_owned(),
         }
+        .into(),
         kube::Error::Service(cause) => anyhow::Error::from_boxed(cause),
         other => other.into(),
     }

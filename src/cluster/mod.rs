@@ -1,15 +1,20 @@
 //! The API server: proof that a pod has finished, and events on the Node.
 
 mod client;
+mod demands;
 mod events;
+mod node;
 mod pods;
 mod proof;
+mod quantity;
 mod watch;
 mod witness;
 
-pub use client::Access;
+pub use client::{Access, refused_with};
 pub use events::{Event, Events};
-pub use proof::{ApiPod, Phase, Proof, SHELF_LIFE};
+pub use node::NodeInfo;
+pub use pods::{Freshness, PodList};
 #[cfg(test)]
-pub use proof::{Census, Snapshot};
+pub use proof::Census;
+pub use proof::{ApiPod, Phase, Proof, SHELF_LIFE, Snapshot};
 pub use witness::Witness;

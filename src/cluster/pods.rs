@@ -13,6 +13,7 @@ use tokio_util::compat::FuturesAsyncReadCompatExt;
 use tokio_util::io::SyncIoBridge;
 
 use super::client::{Api, answered, plain};
+use super::demands::Demands;
 use super::proof::{ApiPod, Phase};
 use crate::cri::PodUid;
 
@@ -89,13 +90,14 @@ pub struct Pod {
 }
 
 impl From<WirePod> for Pod {
-    fn from(WirePod { metadata, status }: WirePod) -> Self {
+    fn from(WirePod { metadata, spec, status }: WirePod) -> Self {
         let statuses = [status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses];
         let exits = statuses.into_iter().flatten().filter_map(|container| container.state.terminated?.finished_at);
         let fields = ApiPod {
             phase: status.phase,
             labels: metadata.labels.into_iter().collect(),
             finished_at: exits.max().map(Into::into).unwrap_or_default(),
+            memory_request: spec.memory_request(),
         };
         Self { uid: metadata.uid, version: metadata.resource_version, fields }
     }
@@ -121,6 +123,8 @@ struct ListMeta {
 #[derive(Deserialize)]
 struct WirePod {
     metadata: Meta,
+    #[serde(default)]
+    spec: Demands,
     #[serde(default)]
     status: Status,
 }

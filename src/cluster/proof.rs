@@ -53,6 +53,8 @@ pub struct ApiPod {
     pub labels: Labels,
     /// Its last container's exit, or zero.
     pub finished_at: Reported,
+    /// As the scheduler counts it.
+    pub memory_request: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]

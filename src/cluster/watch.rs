@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::client::{Access, Api, plain};
+use super::client::{Access, Api, plain, refused_with};
 use super::pods::Freshness;
 use super::proof::Snapshot;
 use crate::backoff::{Backoff, jitter};
@@ -99,7 +99,7 @@ impl Watcher {
 
     async fn apply_events(&mut self, api: &Api, version: &str, lifetime: Duration) -> Result<()> {
         let events = api.watch_pods(version, lifetime).await.inspect_err(|error| {
-            if error.to_string().starts_with("410 ") {
+            if refused_with(error) == Some(410) {
                 self.version = None;
             }
         });

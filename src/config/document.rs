@@ -190,7 +190,8 @@ fn scalar(value: &DeValue<'_>) -> Parsed<String> {
         DeValue::String(text) => Ok(text.to_string()),
         DeValue::Boolean(flag) => Ok(flag.to_string()),
         DeValue::Integer(number) => Ok(number.to_string()),
-        DeValue::Float(number) => Ok(number.to_string()),
+        // Helm writes every number as a float.
+        DeValue::Float(number) => Ok(number.as_str().strip_suffix(".0").unwrap_or(number.as_str()).to_owned()),
         other => Err(format!("it takes one plain value, not this {}", other.type_str())),
     }
 }

@@ -45,6 +45,7 @@ pub const SETTINGS: &[Key<Config>] = keys! {
     "pin.docker_endpoint" => pin.docker_endpoint: socket_path,
     "kubelet.config" => kubelet.config: optional(absolute_path),
     "kubelet.root_dir" => kubelet.root_dir: optional(absolute_path),
+    "kubelet.pod_logs_dir" => kubelet.pod_logs_dir: optional(absolute_path),
     "metrics.listen" => metrics.listen: address,
 };
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use document::Problems;
 pub use sources::{Layers, Sources};
-pub use values::socket_path;
+pub use values::{duration, socket_path};
 
 use crate::cri::{CAP, Limits};
 use crate::labels::Selector;
@@ -99,6 +99,7 @@ pub struct Pin {
 pub struct Kubelet {
     pub config: Option<PathBuf>,
     pub root_dir: Option<PathBuf>,
+    pub pod_logs_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

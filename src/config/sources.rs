@@ -61,6 +61,11 @@ impl Layers {
         self.apply().finish()
     }
 
+    /// Whatever part of the settings is good. Nothing may be removed on the strength of it.
+    pub fn salvage(&self) -> Config {
+        self.apply().config
+    }
+
     pub fn paths(&self) -> Vec<String> {
         self.files.iter().map(|(path, _)| path.display().to_string()).collect()
     }

@@ -19,11 +19,7 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 }
 
 pub fn count(text: &str) -> Parsed<usize> {
-    // Helm 3 writes every number as a float.
-    text.strip_suffix(".0")
-        .unwrap_or(text)
-        .parse()
-        .map_err(|_| format!("{text:?} is not a whole number of zero or more"))
+    text.parse().map_err(|_| format!("{text:?} is not a whole number of zero or more"))
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {

@@ -1,4 +1,4 @@
-//! The calls about one record.
+//! The calls other than lists.
 
 use std::collections::HashMap;
 
@@ -57,10 +57,10 @@ impl Runtime {
             .map(drop)
     }
 
-    /// The containers of this name in a namespace's static pods. The filter is narrow enough to work
-    /// over the cap.
-    pub async fn static_containers(&self, namespace: &str, name: &str, running: bool) -> Result<Vec<Container>, Error> {
-        let filter = if running { Filter::state(ContainerState::Running) } else { Filter::all() };
+    /// The running containers of this name in a namespace's static pods. The filter is narrow enough
+    /// to work over the cap.
+    pub async fn static_containers(&self, namespace: &str, name: &str) -> Result<Vec<Container>, Error> {
+        let filter = Filter::state(ContainerState::Running);
         let mut found = Vec::new();
         for container in
             self.list::<Container>(filter.label(POD_NAMESPACE, namespace).label(CONTAINER_NAME, name)).await?
@@ -71,6 +71,14 @@ impl Runtime {
             }
         }
         Ok(found)
+    }
+
+    pub async fn network_condition(&self) -> Result<Condition, Error> {
+        const CALL: &str = "Status";
+        let reply = self.within(self.limits.quick(), CALL, self.client().status(v1::StatusRequest::default())).await?;
+        let mut conditions = reply.into_inner().status.into_iter().flat_map(|status| status.conditions);
+        let network = self.required(CALL, conditions.find(|condition| condition.r#type == "NetworkReady"))?;
+        Ok(Condition { holds: network.status, message: format!("{}: {}", network.reason, network.message) })
     }
 
     /// The status and, if `verbose`, the runtime's own details. Those hold the container's

@@ -22,6 +22,7 @@ pub use list::{Envelope, Filter, Record};
 pub use locate::Locator;
 pub use record::*;
 
+use crate::host::Host;
 use crate::text::{causes, printable};
 
 /// The largest reply that kubelet accepts. It cannot be configured.
@@ -58,11 +59,18 @@ pub struct Identity {
     pub socket: String,
 }
 
+impl std::fmt::Display for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {} at {}", self.name, self.version, self.socket)
+    }
+}
+
 /// A runtime that has answered `Version`. Clones share one connection.
 #[derive(Clone)]
 pub struct Runtime {
     channel: Channel,
     identity: Arc<Identity>,
+    pid: Option<i32>,
     limits: Limits,
 }
 
@@ -73,14 +81,14 @@ impl Runtime {
         let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()))
             .map_err(|error| unreachable(&causes(&error)))?;
         // tonic's own error would hide the system's reason behind "transport error".
-        match tokio::time::timeout(PROBE, tokio::net::UnixStream::connect(socket)).await {
-            Ok(Ok(_)) => {}
+        let pid = match tokio::time::timeout(PROBE, tokio::net::UnixStream::connect(socket)).await {
+            Ok(Ok(stream)) => stream.peer_cred().ok().and_then(|peer| peer.pid()).filter(|&pid| pid > 0),
             Ok(Err(error)) => return Err(unreachable(&locate::explain(socket, &error))),
             Err(_) => return Err(unreachable("it accepts no connection")),
-        }
+        };
 
         let mut identity = Identity { socket: socket.display().to_string(), ..Identity::default() };
-        let runtime = Self { channel: endpoint.connect_lazy(), identity: identity.clone().into(), limits };
+        let runtime = Self { channel: endpoint.connect_lazy(), identity: identity.clone().into(), pid, limits };
         let mut client = runtime.client();
         let version = match tokio::time::timeout(PROBE, client.version(v1::VersionRequest::default())).await {
             Ok(Ok(reply)) => reply.into_inner(),
@@ -103,6 +111,16 @@ impl Runtime {
 
     pub fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    /// The id of the process that made the socket, unless that is outside our PID namespace.
+    pub fn pid(&self) -> Option<i32> {
+        self.pid
+    }
+
+    /// A socket that systemd has made leads to systemd.
+    pub fn resident_bytes(&self, host: &Host) -> Option<u64> {
+        host.process(self.pid.filter(|&pid| pid != 1)?)?.resident_bytes()
     }
 
     pub fn limits(&self) -> Limits {

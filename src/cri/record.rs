@@ -147,3 +147,9 @@ pub struct ContainerStatus {
     pub reason: String,
     pub log_path: String,
 }
+
+/// One of the conditions that a runtime reports of itself.
+pub struct Condition {
+    pub holds: bool,
+    pub message: String,
+}

@@ -106,6 +106,7 @@ impl Collection {
     fn act(&mut self, mut pass: Pass, config: &Config, took: Duration) -> Duration {
         self.reconnect.reset();
         self.report.pass(&pass, config, took);
+        self.report.node(&pass.inventory, self.collector.witness.snapshot());
         let missing = pass.kept_for(Keep::UnconfirmedDeletion);
         self.collector.witness.follow_up(config, &pass.inventory, missing, pass.under_pressure());
         if config.gc.enabled && !config.gc.dry_run {

@@ -5,6 +5,7 @@ mod lookout;
 mod pinning;
 mod reload;
 mod report;
+mod vitals;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tracing::{error, info};
 use crate::cluster::{Access, Events};
 use crate::config::{Config, Sources};
 use crate::telemetry::http::{self, Site};
+use crate::telemetry::node::NodeMetrics;
 use crate::telemetry::{Errors, Metrics};
 
 /// The last good settings.
@@ -29,17 +31,19 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let errors = Errors::register(&mut metrics);
     let (mut reloader, settings) = reload::Reloader::start(sources, &mut metrics, errors.clone())?;
     let (ready, readiness) = watch::channel(Err("the first pass has not finished".to_owned()));
-    let report = report::Report::new(&mut metrics, errors, ready, Events::new(access.clone()));
+    let node = NodeMetrics::register(&mut metrics);
+    let report = report::Report::new(&mut metrics, node.clone(), errors, ready, Events::new(access.clone()));
     let mut collection = collect::Collection::new(access.clone(), settings.clone(), report);
-    let mut pinning = pinning::Pinning::new(settings.clone(), &mut metrics, Events::new(access));
+    let mut pinning = pinning::Pinning::new(settings.clone(), &mut metrics, Events::new(access.clone()));
 
     info!(version = env!("CARGO_PKG_VERSION"), "starting");
     let site = Arc::new(Site { metrics, readiness });
     tokio::select! {
-        served = serve(site, settings) => served.map(|never| match never {})?,
+        served = serve(site, settings.clone()) => served.map(|never| match never {})?,
         never = reloader.run() => match never {},
         never = collection.run() => match never {},
         never = pinning.run() => match never {},
+        never = vitals::run(access, settings, node) => match never {},
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

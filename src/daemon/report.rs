@@ -6,17 +6,22 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use crate::cluster::{Event, Events};
+use crate::clock::Now;
+use crate::cluster::{Event, Events, Snapshot};
 use crate::config::Config;
+use crate::doctor::slots;
 use crate::gc::{End, Fate, Keep, Outcome, Pass, Reason, Sweeper};
+use crate::inventory::Inventory;
 use crate::telemetry::collection::CollectionMetrics;
 use crate::telemetry::http::Readiness;
 use crate::telemetry::logging::Reminder;
+use crate::telemetry::node::NodeMetrics;
 use crate::telemetry::{Cause, Errors, Metrics, set_flag};
 use crate::text::{count, printable, size};
 
 pub struct Report {
     metrics: CollectionMetrics,
+    node: NodeMetrics,
     errors: Errors,
     ready: watch::Sender<Readiness>,
     events: Events,
@@ -36,9 +41,16 @@ struct Said {
 }
 
 impl Report {
-    pub fn new(metrics: &mut Metrics, errors: Errors, ready: watch::Sender<Readiness>, events: Events) -> Self {
+    pub fn new(
+        metrics: &mut Metrics,
+        node: NodeMetrics,
+        errors: Errors,
+        ready: watch::Sender<Readiness>,
+        events: Events,
+    ) -> Self {
         Self {
             metrics: CollectionMetrics::register(metrics),
+            node,
             errors,
             ready,
             events,
@@ -110,6 +122,12 @@ impl Report {
                 freed, "dry run: would remove; `bilgepump sweep --dry-run` names them"
             );
         }
+    }
+
+    pub fn node(&self, inventory: &Inventory, pods: Option<Snapshot>) {
+        let pods = pods.filter(|snapshot| snapshot.is_fresh(Now::read()));
+        self.node.slots_used.set(slots::used(pods.as_ref().map(|snapshot| &*snapshot.pods), Some(inventory)));
+        self.node.record_control_plane(inventory);
     }
 
     pub fn state_dir(&mut self, error: Option<io::Error>) {

@@ -1,7 +1,8 @@
 //! The record of what was removed: JSON lines in two files, which together stay under a bound.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
@@ -60,6 +61,13 @@ impl Entry {
     }
 }
 
+#[derive(Default, Serialize)]
+pub struct History {
+    /// Oldest first.
+    pub entries: Vec<Entry>,
+    pub skipped_lines: usize,
+}
+
 #[derive(Clone, Debug)]
 pub struct Journal {
     pub(super) dir: PathBuf,
@@ -74,6 +82,30 @@ impl Journal {
     /// The older file, then the one being written.
     fn files(&self) -> [PathBuf; 2] {
         ["journal.1.jsonl", "journal.jsonl"].map(|name| self.dir.join(name))
+    }
+
+    /// The entries that are `wanted`. A sweep that was killed may have written a record twice, and it comes once.
+    pub fn read(&self, wanted: impl Fn(&Entry) -> bool) -> io::Result<History> {
+        let open = |path: &PathBuf| match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => file.map(Some).map_err(state::naming(path)),
+        };
+        // In this order, a rotation in between gives one file twice and not one too few.
+        let [older, current] = self.files();
+        let (current, older) = (open(&current)?, open(&older)?);
+        let (mut history, mut seen) = (History::default(), HashSet::new());
+        for line in older.into_iter().chain(current).flat_map(|file| BufReader::new(file).split(b'\n')) {
+            match serde_json::from_slice::<Entry>(&line?).ok().filter(|entry| entry.version == VERSION) {
+                None => history.skipped_lines += 1,
+                Some(mut entry) if wanted(&entry) => {
+                    entry.containers.retain(|container| seen.insert(container.id.as_str().to_owned()));
+                    entry.sandboxes.retain(|id| seen.insert(id.as_str().to_owned()));
+                    history.entries.extend((!entry.is_empty()).then_some(entry));
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(history)
     }
 
     pub(super) fn append(&self, entry: &Entry) -> io::Result<()> {

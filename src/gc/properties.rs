@@ -146,7 +146,7 @@ impl Case {
         let known: BTreeSet<PodUid> = dice.uids(&pods, 6).into_iter().collect();
         let known = known.into_iter().map(|uid| {
             let phase = dice.pick(&[Phase::Succeeded, Phase::Failed, Phase::Unfinished]);
-            (uid, ApiPod { phase, labels: dice.labels(), finished_at: dice.reported() })
+            (uid, ApiPod { phase, labels: dice.labels(), finished_at: dice.reported(), memory_request: 0 })
         });
         let known: Arc<HashMap<_, _>> = Arc::new(known.collect());
         Self {

@@ -1,6 +1,7 @@
 //! Kubelet's settings, read as kubelet reads them: its file, then its drop-ins, then its flags.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -42,6 +43,12 @@ pub struct Kubelet {
 pub struct Settings {
     pub container_runtime_endpoint: Option<String>,
     pub cpu_manager_policy: Option<String>,
+    pub max_pods: Option<u64>,
+    pub pod_logs_dir: Option<PathBuf>,
+    pub port: Option<u16>,
+    pub resolv_conf: Option<String>,
+    #[serde(rename = "clusterDNS")]
+    pub cluster_dns: Option<Vec<String>>,
     /// YAML makes a number of a bare `0`.
     #[serde(rename = "reservedSystemCPUs")]
     pub reserved_system_cpus: Option<serde_json::Value>,
@@ -100,6 +107,41 @@ impl Kubelet {
     pub fn runtime_endpoint(&self) -> Option<PathBuf> {
         let flag = self.flag("container-runtime-endpoint").map(str::to_owned);
         socket_path(&flag.or_else(|| self.settings().ok()?.container_runtime_endpoint)?).ok()
+    }
+
+    /// `None` if its settings cannot be read.
+    pub fn max_pods(&self) -> Option<u64> {
+        self.flag("max-pods")
+            .map_or_else(|| Some(self.settings().ok()?.max_pods.unwrap_or(110)), |flag| flag.parse().ok())
+    }
+
+    pub fn pod_logs_dir(&self) -> PathBuf {
+        let set = self.overrides.pod_logs_dir.clone().or_else(|| self.settings().ok()?.pod_logs_dir);
+        set.unwrap_or_else(|| "/var/log/pods".into())
+    }
+
+    pub fn port(&self) -> u16 {
+        self.flag("port").and_then(|flag| flag.parse().ok()).or_else(|| self.settings().ok()?.port).unwrap_or(10250)
+    }
+
+    pub fn node_ip(&self) -> Option<IpAddr> {
+        self.flag("node-ip")?.split(',').next()?.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified())
+    }
+
+    pub fn cluster_dns(&self) -> Option<IpAddr> {
+        let flag = self.flag("cluster-dns").and_then(|servers| servers.split(',').next()).map(str::to_owned);
+        flag.or_else(|| self.settings().ok()?.cluster_dns?.into_iter().next())?.parse().ok()
+    }
+
+    /// The node's own DNS search domains, which kubelet passes on to pods.
+    pub fn search_domains(&self) -> Vec<String> {
+        let file = self.flag("resolv-conf").map(str::to_owned).or_else(|| self.settings().ok()?.resolv_conf);
+        let text = self.host.read(file.as_deref().unwrap_or("/etc/resolv.conf")).unwrap_or_default();
+        let line = text.lines().rev().find_map(|line| line.strip_prefix("search")).unwrap_or_default();
+        line.split_whitespace()
+            .map(|domain| domain.trim_matches('.').to_owned())
+            .filter(|domain| !domain.is_empty())
+            .collect()
     }
 
     pub fn reserved_cpus(&self) -> Result<CpuSet> {

@@ -1,6 +1,8 @@
 //! The machine: its processes and kubelet's files, under a root that tests can move.
 
 mod kubelet;
+mod load;
+pub mod pod_log;
 mod process;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +12,7 @@ use jiff::Timestamp;
 use procfs::{CurrentSI, KernelStats};
 
 pub use kubelet::Kubelet;
+pub use load::{Load, Memory};
 pub use process::Process;
 
 use crate::pin::CpuSet;

@@ -1,4 +1,4 @@
-//! Processes: how to tell the host's own from a tenant's, and which CPUs they may run on.
+//! Processes: what they are doing, whose they are, and which CPUs they may run on.
 
 use std::path::PathBuf;
 
@@ -39,6 +39,25 @@ impl Process {
         self.0.stat().is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.0.stat().is_ok_and(|stat| stat.state == 'T')
+    }
+
+    /// Whether a thread is in uninterruptible sleep, which is nearly always for the disk.
+    pub fn is_blocked(&self) -> bool {
+        self.0.tasks().into_iter().flatten().flatten().any(|task| task.stat().is_ok_and(|stat| stat.state == 'D'))
+    }
+
+    /// The nanoseconds that its threads have run, and that they have waited for a CPU.
+    pub fn scheduling(&self) -> Option<(u64, u64)> {
+        let threads = self.0.tasks().ok()?.flatten().filter_map(|task| task.schedstat().ok());
+        threads.map(|times| (times.sum_exec_runtime, times.run_delay)).reduce(|a, b| (a.0 + b.0, a.1 + b.1))
+    }
+
+    pub fn resident_bytes(&self) -> Option<u64> {
+        Some(self.0.status().ok()?.vmrss? * 1024)
+    }
+
     pub fn arguments(&self) -> Vec<String> {
         self.0.cmdline().unwrap_or_default()
     }
@@ -52,6 +71,16 @@ impl Process {
     pub fn cgroups(&self) -> Vec<String> {
         let groups = self.0.cgroups().into_iter().flat_map(|groups| groups.0);
         groups.map(|group| group.pathname.trim_start_matches("/..").to_owned()).collect()
+    }
+
+    /// The folder of its cgroup under this v1 controller, else under v2, if that lies within our view.
+    pub fn cgroup_folder(&self, controller: &str) -> Option<PathBuf> {
+        let groups = self.0.cgroups().ok()?.0;
+        let v1 = groups.iter().find(|group| group.controllers.iter().any(|name| name == controller));
+        let group = v1
+            .or(groups.iter().find(|group| group.hierarchy == 0))
+            .filter(|group| !group.pathname.starts_with("/.."))?;
+        Some(format!("/sys/fs/cgroup/{}{}", group.controllers.join(","), group.pathname).into())
     }
 
     /// Seen from another pod, the path may lack `kubepods` and begin at `pod<UID>`.

@@ -115,6 +115,11 @@ pub fn suspects(host: &Host) -> Vec<Process> {
     suspects
 }
 
+/// This node's etcd, if it has exactly one.
+pub async fn find_etcd(host: &Host, config: &Config) -> Option<Process> {
+    Some(discover(host, config, &mut Locator::default(), suspects(host)).await.ok()??.process)
+}
+
 /// Puts each suspect to whatever could vouch for it.
 pub async fn discover(
     host: &Host,
@@ -173,7 +178,7 @@ async fn claim(
     match target {
         Target::Pod { namespace, pod, container } if in_pod => {
             let runtime = locator.connect(config).await?;
-            for running in runtime.static_containers(namespace, container, true).await? {
+            for running in runtime.static_containers(namespace, container).await? {
                 let Some(name) = running.pod.as_ref().map(|owner| &owner.name).filter(|name| name.starts_with(pod))
                 else {
                     continue;

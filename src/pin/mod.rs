@@ -9,7 +9,7 @@ mod record;
 mod report;
 
 pub use cpuset::CpuSet;
-pub use discover::Target;
+pub use discover::{Target, find_etcd};
 pub use pinner::{Pinner, Role};
 pub use plan::Cpus;
 pub use record::{Notice, enforced};

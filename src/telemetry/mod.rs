@@ -3,6 +3,7 @@
 pub mod collection;
 pub mod http;
 pub mod logging;
+pub mod node;
 pub mod pin;
 mod process;
 

@@ -94,7 +94,12 @@ fn at_rest_it_keeps_one_watch_lists_no_more_and_asks_no_status_twice() {
     daemon.http.await_pass();
     let world = sim.world();
     assert_eq!(world.count_calls("ContainerStatus"), 6);
-    let watches: Vec<bool> = world.api_requests.iter().map(|request| request.contains("watch=true")).collect();
+    let watches: Vec<bool> = world
+        .api_requests
+        .iter()
+        .filter(|request| request.contains("/pods"))
+        .map(|request| request.contains("watch=true"))
+        .collect();
     assert_eq!(watches, [false, true]);
 }
 

@@ -163,7 +163,9 @@ fn the_daemon_set_collects_follows_its_settings_outlives_containerd_and_pins() {
     cluster.bilgepump("config show").ok().says("cluster.toml");
     cluster.write("/etc/bilgepump/config.toml", "gc.retention = '0s'");
     collected(&first);
-    cluster.kubectl(&format!("exec -n kube-system {name} -- bilgepump status")).says("containerd");
+    let exec = |command: &str| cluster.kubectl(&format!("exec -n kube-system {name} -- bilgepump {command}"));
+    assert_eq!(exec(&format!("logs default/{first}")).stdout, "it ran\n");
+    exec("doctor").says("api_ok").says("pod_slots_ok").says("control_plane_unknown");
 
     cluster.write("/etc/bilgepump/config.toml", "gc.retention = ");
     agent.await_metric("config_valid", |valid| valid == 0.0);
@@ -207,8 +209,8 @@ fn the_daemon_set_collects_follows_its_settings_outlives_containerd_and_pins() {
     }
 }
 
-/// Prometheus's own form of the PodMonitor.
-fn scrape_config() -> Value {
+/// The PodMonitor in Prometheus's own form. Debian's build cannot discover pods, so it is told of this one.
+fn scrape_config(pod: &Value) -> Value {
     let monitor = objects(EVERYTHING).into_iter().find(|object| object["kind"] == "PodMonitor").unwrap()["spec"].take();
     let keep = |source: &str, value: &Value| json!({"action": "keep", "source_labels": [source], "regex": value});
     let label = |name: &str| format!("__meta_kubernetes_pod_label_{}", name.replace(['.', '/'], "_"));
@@ -219,8 +221,13 @@ fn scrape_config() -> Value {
     relabel.push(json!({"source_labels": [job], "target_label": "job"}));
     let own = endpoint["relabelings"].as_array().unwrap().iter();
     relabel.extend(own.map(|rule| json!({"source_labels": rule["sourceLabels"], "target_label": rule["targetLabel"]})));
-    let pods = json!({"role": "pod", "kubeconfig_file": "/etc/kubernetes/admin.conf"});
-    json!({"job_name": "pods", "kubernetes_sd_configs": [pods], "relabel_configs": relabel})
+
+    let (labels, port) = (pod["metadata"]["labels"].as_object().unwrap(), &pod["spec"]["containers"][0]["ports"][0]);
+    let mut found: Value = labels.iter().map(|(name, value)| (label(name), value.clone())).collect();
+    found["__meta_kubernetes_pod_node_name"] = pod["spec"]["nodeName"].clone();
+    found["__meta_kubernetes_pod_container_port_name"] = port["name"].clone();
+    let address = format!("{}:{}", pod["status"]["podIP"].as_str().unwrap(), port["containerPort"]);
+    json!({"job_name": "pods", "static_configs": [{"targets": [address], "labels": found}], "relabel_configs": relabel})
 }
 
 #[test]
@@ -229,11 +236,15 @@ fn prometheus_scrapes_every_series_of_the_alerts_and_panels_and_the_near_cap_ale
     let cluster = Cluster::up("1.6");
     load_image(&cluster);
     let keep = r#"--set config.gc.interval=2s --set-json 'config.gc.rules=[{"namespace":"default","keep":true}]'"#;
-    apply(&cluster, &render(keep).ok().stdout);
+    // Some series exist only for a control plane's static pods, or in the pod that sees the host's processes.
+    cluster.import(etcd::IMAGE, "etcd");
+    cluster.write("/etc/kubernetes/manifests/etcd.json", &etcd::pod(3379).to_string());
+    cluster.kubectl("label node n1 node-role.kubernetes.io/control-plane=");
+    apply(&cluster, &render(&format!("--set pin.enabled=true {keep}")).ok().stdout);
     let config = json!({
         "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
         "rule_files": [format!("{ROOT}/deploy/chart/files/alerts.yaml")],
-        "scrape_configs": [scrape_config()],
+        "scrape_configs": [scrape_config(&await_agent(&cluster, "pin"))],
     });
     cluster.write("/run/prometheus.yaml", &config.to_string());
     cluster.start_service("prometheus", "prometheus --config.file=/run/prometheus.yaml --storage.tsdb.path=/run/tsdb");
@@ -268,7 +279,7 @@ fn prometheus_scrapes_every_series_of_the_alerts_and_panels_and_the_near_cap_ale
         assert!(file("docs/metrics.md").contains(&format!("`{}`", name.trim_start_matches("bilgepump_"))), "{name}");
     }
 
-    apply(&cluster, &render("--set config.gc.min_age=0s").ok().stdout);
+    apply(&cluster, &render("--set pin.enabled=true,config.gc.min_age=0s").ok().stdout);
     await_event(&cluster, "EarlyRemovalBegan");
     until("the alert has cleared", || query(firing) == Some(0));
 }

@@ -12,6 +12,8 @@ mod collection;
 mod config;
 mod daemon;
 mod deploy;
+mod doctor;
+mod history;
 mod kubelet;
 mod listing;
 mod pinning;

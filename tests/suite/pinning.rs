@@ -1,13 +1,11 @@
 //! Pinning Debian's real etcd. Every check reads each thread's `Cpus_allowed_list`.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::support::cluster::{Cluster, task, wait_for};
 use crate::support::cri::Shape;
 use crate::support::etcd::{self, IMAGE};
-use crate::support::node::{Node, ROOT, search_path};
+use crate::support::node::{Node, in_guest};
 use crate::support::process::{product, run};
 use crate::support::until;
 
@@ -238,16 +236,6 @@ fn over_the_cap_a_new_container_is_pinned_and_a_correct_pin_costs_the_runtime_no
     assert!(before.0.iter().all(|&count| count > 0));
     (0..3).for_each(|_| daemon.http.await_pin_check());
     assert_eq!((calls(), written()), before);
-}
-
-/// Runs the calling test again inside `tests/rig/guest`, unless this is that run.
-fn in_guest(body: impl FnOnce()) {
-    if std::env::var_os("BILGEPUMP_GUEST").is_some() {
-        return body();
-    }
-    let mut guest = Command::new(format!("{ROOT}/tests/rig/guest"));
-    guest.env("PATH", search_path("1.6")).args(["env", "BILGEPUMP_GUEST=1"]).arg(std::env::current_exe().unwrap());
-    run(guest.args(["--ignored", "--exact", std::thread::current().name().unwrap()])).ok().says("1 passed");
 }
 
 #[test]

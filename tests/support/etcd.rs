@@ -28,7 +28,7 @@ pub fn pod(port: u16) -> Value {
             "name": "etcd",
             "image": IMAGE,
             "command": command(port).split(' ').collect::<Vec<_>>(),
-            "resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": "1500m", "memory": "512Mi"}},
+            "resources": {"requests": {"cpu": "0"}, "limits": {"cpu": "1500m", "memory": "512Mi"}},
         }]},
     })
 }
@@ -36,6 +36,25 @@ pub fn pod(port: u16) -> Value {
 impl Node {
     pub fn start_service(&self, unit: &str, command: &str) {
         self.start(unit, &command.split(' ').collect::<Vec<_>>());
+    }
+
+    /// Keeps the etcd on `port` busy with writes, as the service `writer`.
+    pub fn start_writer(&self, port: u16) {
+        let check = format!("etcdctl --endpoints 127.0.0.1:{port} check perf --load s --prefix /$RANDOM/");
+        self.start(
+            "writer",
+            &["bash", "-c", &format!("trap 'kill $!; exit' TERM; while true; do {check} & wait; done")],
+        );
+    }
+
+    /// Writes to a file of etcd's cgroup: under v1 the first file of that controller, and under v2 the second.
+    pub fn set_cgroup(&self, port: u16, [controller, v1, v2]: [&str; 3], value: &str) {
+        let groups = self.sh(&format!("cat /proc/{}/cgroup", self.pid_on(port)));
+        let groups = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let files = groups.filter(|(kinds, _)| kinds.is_empty() || kinds.split(',').any(|kind| kind == controller));
+        let mut files = files
+            .map(|(kinds, path)| format!("/sys/fs/cgroup/{kinds}{path}/{}", if kinds.is_empty() { v2 } else { v1 }));
+        self.sh(&format!("echo {value} >{}", files.find(|file| self.path(file).exists()).unwrap()));
     }
 
     pub fn start_docker(&self) {

@@ -19,7 +19,7 @@ pub const CAP: usize = 16 << 20;
 pub static TOKIO: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
 
-/// Waits for a condition. The deadline only turns a hang into a failure.
+/// Waits for a condition. The deadline only turns a hang into a failure; `BILGEPUMP_PATIENCE` sets its seconds.
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
@@ -28,11 +28,13 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
+    let patience =
+        Duration::from_secs(std::env::var("BILGEPUMP_PATIENCE").map_or(300, |seconds| seconds.parse().unwrap()));
     loop {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(began.elapsed() < Duration::from_secs(300), "gave up waiting until {what}");
+        assert!(began.elapsed() < patience, "gave up waiting until {what}");
         std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(500)));
     }
 }

@@ -37,6 +37,16 @@ pub fn search_path(containerd: &str) -> String {
     format!("{ROOT}/tests/rig:{unpacked}:{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap())
 }
 
+/// Runs the calling test again inside `tests/rig/guest`, unless this is that run.
+pub fn in_guest(body: impl FnOnce()) {
+    if std::env::var_os("BILGEPUMP_GUEST").is_some() {
+        return body();
+    }
+    let mut guest = Command::new(format!("{ROOT}/tests/rig/guest"));
+    guest.env("PATH", search_path("1.6")).args(["env", "BILGEPUMP_GUEST=1"]).arg(std::env::current_exe().unwrap());
+    run(guest.args(["--ignored", "--exact", std::thread::current().name().unwrap()])).ok().says("1 passed");
+}
+
 pub struct Node {
     keeper: Child,
     /// Its first process, as seen from outside.

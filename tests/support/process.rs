@@ -107,6 +107,10 @@ impl Process {
     pub fn signal(&mut self, signal: Signal) {
         if self.is_running() {
             kill(Pid::from_raw(self.pid), signal).ok();
+            // nsenter stops itself when its child stops.
+            if matches!(signal, Signal::SIGCONT | Signal::SIGKILL) {
+                kill(Pid::from_raw(self.child.id() as i32), Signal::SIGCONT).ok();
+            }
         }
     }
 
@@ -134,10 +138,6 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
-        // nsenter stops itself when its child stops.
-        if self.is_running() {
-            kill(Pid::from_raw(self.child.id() as i32), Signal::SIGCONT).ok();
-        }
         self.child.wait().ok();
         if std::thread::panicking() {
             let log = self.log();

@@ -61,3 +61,30 @@ groups:
         annotations:
           summary: "etcd on {{ $labels.node }} may run on {{ $value }} of other pods' exclusive CPUs."
           runbook: docs/runbook.md#bilgepumpetcdonexclusivecpu
+      - alert: BilgepumpPodSlotsLow
+        expr: bilgepump_pod_slots_used / bilgepump_pod_slots >= 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods take {{ $value | humanizePercentage }} of the slots on {{ $labels.node }}."
+          runbook: docs/runbook.md#bilgepumppodslotslow
+      - alert: BilgepumpNetworkNotReady
+        expr: bilgepump_network_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The runtime on {{ $labels.node }} cannot give pods a network."
+          runbook: docs/runbook.md#bilgepumpnetworknotready
+      - alert: BilgepumpOomKills
+        expr: increase(bilgepump_node_oom_kills_total[15m]) > 0 and ignoring (list) bilgepump_pressure == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The kernel on {{ $labels.node }} has killed for memory while finished pods pile up."
+          runbook: docs/runbook.md#bilgepumpoomkills
+      - alert: BilgepumpControlPlaneUnstable
+        expr: bilgepump_control_plane_running == 0 or delta(bilgepump_control_plane_restarts[30m]) >= 2
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.component }} on {{ $labels.node }} is down, or keeps restarting."
+          runbook: docs/runbook.md#bilgepumpcontrolplaneunstable

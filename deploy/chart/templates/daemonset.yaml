@@ -1,4 +1,5 @@
 {{- $name := include "bilgepump.name" . }}
+{{- $podLogs := dig "kubelet" "pod_logs_dir" "/var/log/pods" .Values.config }}
 {{- range $component := ternary (list "agent" "pin") (list "agent") .Values.pin.enabled }}
 {{- $pins := eq $component "pin" }}
 {{- with $ }}
@@ -109,7 +110,7 @@ spec:
           volumeMounts:
             - {name: runtime, mountPath: {{ dir .Values.host.runtimeSocket | quote }}, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /var/lib/bilgepump}
-            - {name: pod-logs, mountPath: {{ quote .Values.host.podLogsDir }}, readOnly: true}
+            - {name: pod-logs, mountPath: {{ quote $podLogs }}, readOnly: true}
             - {name: cluster-config, mountPath: /etc/bilgepump-cluster, readOnly: true}
             {{- if .Values.host.configDir }}
             - {name: node-config, mountPath: /etc/bilgepump, readOnly: true}
@@ -125,7 +126,7 @@ spec:
       volumes:
         - {name: runtime, hostPath: {path: {{ dir .Values.host.runtimeSocket | quote }}, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/bilgepump, type: DirectoryOrCreate}}
-        - {name: pod-logs, hostPath: {path: {{ quote .Values.host.podLogsDir }}, type: Directory}}
+        - {name: pod-logs, hostPath: {path: {{ quote $podLogs }}, type: Directory}}
         - {name: cluster-config, configMap: {name: {{ $name }}}}
         {{- with .Values.host.configDir }}
         - {name: node-config, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}

@@ -1,4 +1,4 @@
-//! The simulated API server: it lists and watches the pods of node n1, and takes events.
+//! The simulated API server: it has node n1, lists and watches its pods, and takes events.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -64,6 +64,10 @@ fn answer(
     }
     if request.method() == http::Method::POST {
         return reply(201, "{}".into());
+    }
+    if request.uri().path().starts_with("/api/v1/nodes/") {
+        let addresses = [json!({"type": "InternalIP", "address": "192.0.2.1"})];
+        return reply(200, json!({"status": {"allocatable": {"pods": "110"}, "addresses": addresses}}).to_string());
     }
     let ours = query.split('&').any(|term| term == "fieldSelector=spec.nodeName%3Dn1");
     if !query.contains("watch=true") {

@@ -1,0 +1,37 @@
+//! `doctor`.
+
+use std::io::Write;
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Shortcomings;
+use super::output::Out;
+use crate::cluster::Access;
+use crate::config::Sources;
+use crate::doctor::{self, Severity};
+use crate::text::count;
+
+pub async fn run(
+    sources: &Sources,
+    access: Access,
+    resolver: Option<SocketAddr>,
+    out: &mut Out,
+) -> Result<Shortcomings> {
+    let findings = doctor::examine(&sources.read(), &access, resolver).await;
+    let failures = findings.iter().filter(|finding| finding.severity == Severity::Failure).count();
+    if out.wants_json() {
+        out.json(&json!({ "failures": failures, "findings": findings }))?;
+    } else {
+        let width = findings.iter().map(|finding| finding.code.name().len()).max().unwrap_or(0);
+        for finding in &findings {
+            let subject = finding.subject.as_ref().map(|subject| format!("{subject}: ")).unwrap_or_default();
+            writeln!(out, "{:7}  {:width$}  {subject}{}", finding.severity, finding.code, finding.evidence)?;
+            if let Some(remedy) = finding.remedy {
+                writeln!(out, "{:7}  {:>width$}  {remedy}", "", "remedy:")?;
+            }
+        }
+    }
+    Ok((failures > 0).then(|| format!("{} failed", count(failures, "check"))).into_iter().collect())
+}

@@ -1,0 +1,83 @@
+//! `history`: the journal, oldest first.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tracing::warn;
+
+use super::Shortcomings;
+use super::output::{Out, or_dash};
+use crate::config::{Config, duration};
+use crate::gc::journal::{Entry, Journal, RemovedContainer};
+use crate::text::count;
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only this namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Only pods whose name, or NAMESPACE/NAME, begins with this
+    #[arg(long, value_name = "NAME")]
+    pod: Option<String>,
+    /// Only what was removed within this time, such as 2h
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    since: Option<Duration>,
+    /// Only pods that failed, or in which a container did
+    #[arg(long)]
+    failed: bool,
+}
+
+impl Filter {
+    fn admits(&self, entry: &Entry, now: Timestamp) -> bool {
+        let earliest = self.since.and_then(|since| now.checked_sub(since).ok());
+        let named = |name: &String| {
+            entry.pod.name.starts_with(name) || (name.contains('/') && entry.pod.to_string().starts_with(name))
+        };
+        self.namespace.as_ref().is_none_or(|namespace| **namespace == *entry.pod.namespace)
+            && self.pod.as_ref().is_none_or(named)
+            && earliest.is_none_or(|earliest| entry.removed_at >= earliest)
+            && (!self.failed
+                || entry.failed
+                || entry.containers.iter().any(|c| c.exit_code.is_some_and(|code| code != 0)))
+    }
+}
+
+pub fn run(config: &Config, filter: &Filter, out: &mut Out) -> Result<Shortcomings> {
+    let now = Timestamp::now();
+    let history = Journal::new(config).read(|entry| filter.admits(entry, now))?;
+    if history.skipped_lines > 0 {
+        warn!("skipped {} of the journal: torn, or from a later release", count(history.skipped_lines, "line"));
+    }
+    if out.wants_json() {
+        out.json(&history)?;
+    } else if history.entries.is_empty() {
+        writeln!(out, "The journal in {} has no such removal.", config.state_dir.display())?;
+    } else {
+        let rows = history.entries.iter().flat_map(|entry| {
+            let containers = entry.containers.iter().map(Some).chain(entry.containers.is_empty().then_some(None));
+            containers.map(|container| row(entry, container))
+        });
+        out.table(["REMOVED", "WHY", "POD", "CONTAINER", "ATTEMPT", "EXIT", "STARTED", "FINISHED"], rows)?;
+    }
+    Ok(Vec::new())
+}
+
+fn row(entry: &Entry, container: Option<&RemovedContainer>) -> [String; 8] {
+    let time = |time: Option<Timestamp>| or_dash(time.map(|time| format!("{time:.0}")));
+    let exit = container.and_then(|container| match (container.exit_code?, container.exit_reason.as_str()) {
+        (code, "" | "Completed" | "Error") => Some(code.to_string()),
+        (code, reason) => Some(format!("{code} {reason}")),
+    });
+    [
+        time(Some(entry.removed_at)),
+        entry.reason.to_string(),
+        entry.pod.to_string(),
+        or_dash(container.map(|container| &container.name)),
+        or_dash(container.map(|container| container.attempt)),
+        or_dash(exit),
+        time(container.and_then(|container| container.started_at)),
+        time(container.and_then(|container| container.finished_at)),
+    ]
+}

@@ -1,0 +1,55 @@
+//! The part of a pod's spec that says how much memory it asks for.
+
+use serde::Deserialize;
+
+use super::quantity::quantity;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Demands {
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Resources,
+    overhead: Amounts,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: Resources,
+    restart_policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Amounts,
+}
+
+#[derive(Default, Deserialize)]
+struct Amounts {
+    memory: Option<String>,
+}
+
+impl Amounts {
+    fn bytes(&self) -> Option<u64> {
+        quantity(self.memory.as_ref()?)
+    }
+}
+
+impl Demands {
+    /// Init containers run one at a time, beside the sidecars that came before them.
+    pub fn memory_request(&self) -> u64 {
+        let request = |container: &Container| container.resources.requests.bytes().unwrap_or(0);
+        let (mut sidecars, mut peak) = (0u64, 0);
+        for init in &self.init_containers {
+            let with_it = sidecars.saturating_add(request(init));
+            peak = peak.max(with_it);
+            if init.restart_policy.as_deref() == Some("Always") {
+                sidecars = with_it;
+            }
+        }
+        let by_containers = self.containers.iter().map(request).fold(sidecars, u64::saturating_add).max(peak);
+        self.resources.requests.bytes().unwrap_or(by_containers).saturating_add(self.overhead.bytes().unwrap_or(0))
+    }
+}

@@ -1,0 +1,193 @@
+//! The control plane's state and wants, from CRI, /proc and cgroups alone: the API server may be down.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::finding::{Code, Finding, percent};
+use super::{DEADLINE, within};
+use crate::clock::Now;
+use crate::config::Config;
+use crate::cri::{Container, ContainerState, Origin, Runtime};
+use crate::host::{Host, Load, Memory, Process};
+use crate::inventory::Inventory;
+use crate::pin::find_etcd;
+use crate::text::{age, count, size};
+
+const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"];
+const WINDOW: Duration = Duration::from_secs(2);
+/// An exit that is older than this says nothing about now.
+const RECENT: Duration = Duration::from_hours(1);
+
+#[derive(Default)]
+pub struct Observed {
+    components: Vec<Component>,
+    /// Whether one that was not found is known not to be here.
+    whole: bool,
+}
+
+#[derive(Default)]
+struct Component {
+    name: &'static str,
+    running: bool,
+    /// Only a static pod's are counted.
+    restarts: Option<u32>,
+    last_exit: Option<LastExit>,
+    load: Option<Load>,
+}
+
+struct LastExit {
+    ago: Duration,
+    code: i32,
+    reason: String,
+}
+
+/// Each component that runs as a static pod, with its containers, the current one last.
+pub fn static_components(inventory: &Inventory) -> impl Iterator<Item = (&'static str, Vec<&Container>)> {
+    COMPONENTS.into_iter().filter_map(|name| {
+        let pods = inventory.pods.iter().filter(|pod| {
+            pod.origin() == Origin::Static
+                && (&*pod.name.namespace == "kube-system" || pod.name.namespace.starts_with("openshift-"))
+        });
+        let mut containers: Vec<&Container> =
+            pods.flat_map(|pod| &pod.containers).filter(|c| &*c.name == name).collect();
+        containers.sort_by_key(|container| container.created_at);
+        (!containers.is_empty()).then_some((name, containers))
+    })
+}
+
+pub async fn observe(host: &Host, config: &Config, listed: Option<(&Runtime, &Inventory)>) -> Observed {
+    let mut found = Vec::new();
+    if let Some((runtime, inventory)) = listed {
+        found = join_all(static_components(inventory).map(|(name, all)| in_a_pod(host, runtime, name, all))).await;
+    }
+    for name in COMPONENTS {
+        if found.iter().any(|(component, _)| component.name == name) {
+            continue;
+        }
+        let process = match name {
+            "etcd" => within(DEADLINE, async { Ok(find_etcd(host, config).await) }).await.ok().flatten(),
+            // The kernel keeps 15 bytes of a name.
+            _ => host
+                .processes_named(&[name.get(..15).unwrap_or(name)])
+                .into_iter()
+                .find(|p| p.is_alive() && !p.is_in_a_pod()),
+        };
+        found.extend(process.map(|process| (Component { name, running: true, ..Component::default() }, Some(process))));
+    }
+    let components = join_all(found.into_iter().map(async |(mut component, process): (Component, Option<Process>)| {
+        if let Some(process) = process {
+            component.load = host.load(&process, WINDOW).await;
+            component.running = component.load.is_some() && !process.is_stopped();
+        }
+        component
+    }));
+    let whole = listed.is_some_and(|(runtime, inventory)| runtime.pid().is_some() && inventory.gap().is_none());
+    Observed { components: components.await, whole }
+}
+
+async fn in_a_pod(
+    host: &Host,
+    runtime: &Runtime,
+    name: &'static str,
+    containers: Vec<&Container>,
+) -> (Component, Option<Process>) {
+    let running = containers.last().filter(|current| current.state == ContainerState::Running);
+    let exited = containers.iter().rfind(|container| container.state == ContainerState::Exited);
+    let last_exit = async {
+        let status = runtime.container_status(&exited?.id).await.ok()??;
+        Some(LastExit { ago: status.exit?.at.age(Now::read())?, code: status.exit?.code, reason: status.reason })
+    };
+    // The runtime's process ids mean something only to those who share its PID namespace.
+    let process = async { host.process(runtime.container_pid(&runtime.pid().and(running)?.id).await.ok()??) };
+    let restarts = containers.last().map(|current| current.attempt);
+    (Component { name, running: running.is_some(), restarts, last_exit: last_exit.await, load: None }, process.await)
+}
+
+pub fn judge(observed: &Observed, node: Option<Memory>) -> Vec<Finding> {
+    let has = |name: &str| observed.components.iter().any(|component| component.name == name);
+    let mut findings: Vec<Finding> =
+        observed.components.iter().map(|c| c.verdict(node).because(c.evidence(node)).about(c.name)).collect();
+    match observed.whole {
+        true if findings.is_empty() => findings.push(Code::ControlPlaneAbsent.because("none of it runs on this node")),
+        true if !has("kube-apiserver") && (has("kube-scheduler") || has("kube-controller-manager")) => {
+            findings
+                .push(Code::ControlPlaneDown.because("it is missing, though the rest is here").about("kube-apiserver"));
+        }
+        true => {}
+        false => findings.push(Code::ControlPlaneUnknown.because("not all containers and processes can be seen")),
+    }
+    findings
+}
+
+impl Component {
+    /// Memory comes before the disk, and the disk before CPU, since each can look like the next.
+    fn verdict(&self, node: Option<Memory>) -> Code {
+        let recent_exit = self.last_exit.as_ref().filter(|exit| exit.ago < RECENT);
+        let load = self.load.unwrap_or_default();
+        if !self.running {
+            Code::ControlPlaneDown
+        } else if recent_exit.is_some_and(|exit| exit.reason == "OOMKilled")
+            || load.memory.is_some_and(|(used, limit)| percent(used, limit) >= 95)
+            || load.memory_stall.is_some_and(|stall| stall >= 0.1)
+            || node.is_some_and(|node| percent(node.available, node.total) < 5)
+        {
+            Code::ShortOfMemory
+        } else if load.io_stall >= 0.5 {
+            Code::ShortOfDisk
+        } else if load.throttled.is_some_and(|share| share >= 0.25)
+            || load.cpu_wait.is_some_and(|wait| wait >= load.cpu_used.max(0.25))
+        {
+            Code::ShortOfCpu
+        } else if recent_exit.is_some() {
+            Code::ControlPlaneRestarting
+        } else if load.cpu_wait.is_none() {
+            Code::ControlPlaneUnknown
+        } else {
+            Code::ControlPlaneOk
+        }
+    }
+
+    fn evidence(&self, node: Option<Memory>) -> String {
+        let share = |share: Option<f64>| share.map_or("unknown".to_owned(), |share| format!("{:.0}%", share * 100.0));
+        let mut facts = vec![if self.running { "running" } else { "not running" }.to_owned()];
+        facts.extend(self.restarts.map(|restarts| count(restarts as usize, "restart")));
+        facts.extend(
+            self.last_exit
+                .as_ref()
+                .map(|exit| format!("last exit {} ({}) {} ago", exit.code, exit.reason, age(exit.ago))),
+        );
+        if let Some(load) = self.load {
+            let shares = [
+                ("CPU used", Some(load.cpu_used)),
+                ("CPU wait", load.cpu_wait),
+                ("throttled", load.throttled),
+                ("I/O stall", Some(load.io_stall)),
+                ("memory stall", load.memory_stall),
+            ];
+            facts.extend(shares.map(|(name, value)| format!("{name} {}", share(value))));
+            facts.extend(load.memory.map(|(used, limit)| format!("memory {} of {}", size(used), size(limit))));
+        }
+        facts.extend(
+            node.filter(|_| self.verdict(node) == Code::ShortOfMemory)
+                .map(|node| format!("{} available on the node", size(node.available))),
+        );
+        facts.join(", ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_want_that_causes_the_others_is_the_verdict() {
+        let verdict = |load| Component { running: true, load: Some(load), ..Component::default() }.verdict(None);
+        let busy = Load { cpu_used: 3.0, cpu_wait: Some(0.5), ..Load::default() };
+        let waiting = Load { cpu_used: 0.2, ..busy };
+        let stalled = Load { io_stall: 0.8, ..waiting };
+        let thrashing = Load { memory_stall: Some(0.4), ..stalled };
+        let expected = [Code::ControlPlaneOk, Code::ShortOfCpu, Code::ShortOfDisk, Code::ShortOfMemory];
+        assert_eq!([busy, waiting, stalled, thrashing].map(verdict), expected);
+    }
+}
