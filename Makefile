@@ -10,7 +10,7 @@ ARCH ?= $(shell dpkg --print-architecture)
 DIST = bilgepump-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-linux-$(ARCH)
 GENERATE = cargo run --locked --quiet -- generate
 
-.PHONY: demo test lint manifest dist test-packages
+.PHONY: demo test lint bench manifest dist test-packages
 
 demo:
 	tests/rig/install runtime
@@ -25,6 +25,12 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	shellcheck $(SCRIPTS)
+
+# PARTS names some of: containerd-1.6 containerd-2 node simulated http pin soak
+bench:
+	tests/rig/install cluster
+	deploy/build-static $(ARCH) target/static/bilgepump
+	BILGEPUMP=$(CURDIR)/target/static/bilgepump cargo $(AS_ROOT) bench --locked --bench bench -- $(PARTS)
 
 manifest:
 	PATH=$(BILGEPUMP_TOOLS)/helm/bin:$$PATH helm template bilgepump deploy/chart --namespace kube-system >deploy/bilgepump.yaml

@@ -17,4 +17,4 @@ pub use pods::{Freshness, PodList};
 #[cfg(test)]
 pub use proof::Census;
 pub use proof::{ApiPod, Phase, Proof, SHELF_LIFE, Snapshot};
-pub use witness::Witness;
+pub use witness::{Testimony, Witness};

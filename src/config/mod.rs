@@ -52,6 +52,12 @@ pub struct Gc {
     pub rules: Vec<Rule>,
 }
 
+impl Gc {
+    pub fn collects(&self) -> bool {
+        self.enabled && !self.dry_run
+    }
+}
+
 named_enum! {
     #[derive(clap::ValueEnum)]
     pub enum ProofMode {

@@ -84,6 +84,15 @@ impl Runtime {
         self.list_in(Envelope::Capped, filter).await
     }
 
+    /// The size of kubelet's own call, on either side of the cap.
+    pub async fn list_size<R: Record>(&self) -> Option<u64> {
+        match self.list::<R>(Filter::all()).await {
+            Ok(records) => Some(records.iter().map(R::bytes).sum()),
+            Err(Error { kind: ErrorKind::TooLarge { size, .. }, .. }) => size,
+            Err(_) => None,
+        }
+    }
+
     pub async fn list_in<R: Record>(&self, envelope: Envelope, filter: Filter<R>) -> Result<Vec<R>, Error> {
         let limit = if envelope == Envelope::Capped { CAP } else { self.limits.message_size };
         let mut grpc = self.grpc(limit);

@@ -133,7 +133,9 @@ impl Runtime {
     }
 
     fn client(&self) -> RuntimeServiceClient<Channel> {
-        RuntimeServiceClient::new(self.channel.clone()).max_decoding_message_size(CAP as usize)
+        // A record that only a larger message could list needs one for its status too.
+        let limit = self.limits.message_size.max(CAP).try_into().unwrap_or(usize::MAX);
+        RuntimeServiceClient::new(self.channel.clone()).max_decoding_message_size(limit)
     }
 
     fn grpc(&self, limit: u64) -> tonic::client::Grpc<Channel> {

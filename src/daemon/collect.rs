@@ -109,7 +109,7 @@ impl Collection {
         self.report.node(&pass.inventory, self.collector.witness.snapshot());
         let missing = pass.kept_for(Keep::UnconfirmedDeletion);
         self.collector.witness.follow_up(config, &pass.inventory, missing, pass.under_pressure());
-        if config.gc.enabled && !config.gc.dry_run {
+        if config.gc.collects() {
             let settled = pass.begin_sweep(&mut self.sweeper);
             self.report.state_dir(settled.err());
         } else {

@@ -77,7 +77,7 @@ impl Report {
         let (containers, sandboxes) = (size(bytes.containers), size(bytes.sandboxes));
         let readiness = pass.no_proof.clone().filter(|_| gc.enabled).map_or(Ok(()), Err);
         self.metrics.record_pass(pass, took, readiness.is_ok() && gap.is_none());
-        set_flag(&self.metrics.collecting, gc.enabled && !gc.dry_run);
+        set_flag(&self.metrics.collecting, gc.collects());
         self.errors.add(Cause::Incomplete, gap.is_some().into());
         if self.ready.send_replace(readiness.clone()).is_err() && readiness.is_ok() {
             let runtime = pass.runtime.identity();

@@ -12,7 +12,7 @@ use super::shortfall::Shortfall;
 use super::sweeper::Sweeper;
 use super::verdict::{Fate, Keep};
 use crate::clock::Now;
-use crate::cluster::{Proof, Witness};
+use crate::cluster::{Proof, Testimony, Witness};
 use crate::config::{Config, ProofMode};
 use crate::cri::{Locator, PodUid, Runtime};
 use crate::inventory::{Depth, Inventory, Lister, PerList};
@@ -22,6 +22,8 @@ pub struct Collector {
     locator: Locator,
     lister: Lister,
     pressed: PerList<bool>,
+    /// Whether the last pass left nothing to do.
+    idle: bool,
 }
 
 pub struct Pass {
@@ -38,12 +40,28 @@ pub struct Pass {
 
 impl Collector {
     pub fn new(witness: Witness) -> Self {
-        Self { witness, locator: Locator::default(), lister: Lister::default(), pressed: PerList::default() }
+        Self {
+            witness,
+            locator: Locator::default(),
+            lister: Lister::default(),
+            pressed: PerList::default(),
+            idle: false,
+        }
     }
 
     /// Changes nothing, in the runtime or on disk.
     pub async fn look(&mut self, config: &Config, backing_off: HashSet<PodUid>) -> Result<Pass> {
         let runtime = self.locator.connect(config).await?;
+        if self.idle
+            && let Some(inventory) = self.lister.unchanged(&runtime).await
+        {
+            let testimony = self.witness.testify(config, &inventory).await;
+            let pass = self.judge(config, runtime.clone(), inventory, testimony, backing_off.clone());
+            if self.idle {
+                return Ok(pass);
+            }
+        }
+
         let depth = if config.gc.proof == ProofMode::Api { Depth::ExitsUnlessOverCap } else { Depth::Exits };
         let unhinted = self.witness.snapshot().is_none();
         let mut inventory = self.lister.take(&runtime, depth, || self.witness.known_pods()).await?;
@@ -52,7 +70,17 @@ impl Collector {
             inventory = self.lister.take(&runtime, depth, || self.witness.known_pods()).await?;
             testimony = self.witness.testify(config, &inventory).await;
         }
+        Ok(self.judge(config, runtime, inventory, testimony, backing_off))
+    }
 
+    fn judge(
+        &mut self,
+        config: &Config,
+        runtime: Runtime,
+        inventory: Arc<Inventory>,
+        testimony: Testimony,
+        backing_off: HashSet<PodUid>,
+    ) -> Pass {
         let journal = Journal::new(config);
         let given = Circumstances {
             removal_deletes_logs: runtime.removal_deletes_logs(),
@@ -62,9 +90,10 @@ impl Collector {
         };
         let plan = plan(&inventory, &testimony.proof, &config.gc, &given, Now::read());
         self.pressed = plan.pressed;
+        self.idle = plan.removals.is_empty() || !config.gc.collects();
         let shortfall = Shortfall::of(&plan, &inventory, &config.gc);
         let shares_a_pod = matches!(testimony.proof, Proof::Api { census: Some(_), .. });
-        Ok(Pass { runtime, inventory, plan, shortfall, no_proof: testimony.problem, shares_a_pod, journal })
+        Pass { runtime, inventory, plan, shortfall, no_proof: testimony.problem, shares_a_pod, journal }
     }
 }
 

@@ -10,7 +10,7 @@ use tracing::debug;
 
 use super::Pod;
 use super::ways::Listing;
-use crate::cri::{Container, ErrorKind, Filter, PodUid, Record, Runtime, Sandbox, SandboxId};
+use crate::cri::{Container, Filter, PodUid, Record, Runtime, Sandbox, SandboxId};
 
 const CALLS_AT_ONCE: usize = 4;
 /// After this many failures the runtime is taken to be in trouble, and is left in peace.
@@ -105,13 +105,7 @@ async fn ask_each<R: Record, K: Eq + std::hash::Hash>(
 /// Marks the listing complete if the records found add up to the size that the runtime reports.
 /// Records come and go meanwhile, so the size before or after the calls will do.
 async fn accounted_for<R: Record>(runtime: &Runtime, listing: &mut Listing<R>) -> bool {
-    let size_now = match runtime.list::<R>(Filter::all()).await {
-        Ok(records) => Some(records.iter().map(R::bytes).sum()),
-        Err(error) => match error.kind {
-            ErrorKind::TooLarge { size, .. } => size,
-            _ => None,
-        },
-    };
+    let size_now = runtime.list_size::<R>().await;
     let found = listing.bytes_found();
     // Only an exact match proves it: a surplus of new records could hide a missing one.
     if found == listing.measure.bytes || Some(found) == size_now {

@@ -8,11 +8,12 @@ use futures_util::{StreamExt, stream};
 use tracing::debug;
 
 use super::{Inventory, List, PerList, Way, by_pod, group, ways};
-use crate::cri::{CAP, Container, ContainerState, Error, PodUid, Runtime, STATUS_CALLS_AT_ONCE};
+use crate::cri::{CAP, Container, ContainerState, Error, PodUid, Runtime, STATUS_CALLS_AT_ONCE, Sandbox};
 
 /// The most that one inventory spends on exit statuses. The next one goes on with the rest.
 const EXITS_BUDGET: Duration = Duration::from_secs(30);
 const RESCUE_BUDGET: Duration = Duration::from_millis(250);
+const REUSE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -29,6 +30,18 @@ pub struct Lister {
 }
 
 impl Lister {
+    /// The last inventory, if it was over the cap and neither list's size has changed by a byte. That is
+    /// far cheaper to ask than reading them, but it misses a container's exit, so nothing may be removed by it.
+    pub async fn unchanged(&self, runtime: &Runtime) -> Option<Arc<Inventory>> {
+        let last = self
+            .previous
+            .as_ref()
+            .filter(|last| last.bytes().over_cap() && last.gap().is_none() && last.began.elapsed() < REUSE)?;
+        let same = runtime.list_size::<Container>().await? == last.bytes().containers
+            && runtime.list_size::<Sandbox>().await? == last.bytes().sandboxes;
+        same.then(|| last.clone())
+    }
+
     /// `hints` gives pods to look for, should a list be readable only pod by pod.
     pub async fn take(
         &mut self,

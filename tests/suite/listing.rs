@@ -135,6 +135,25 @@ fn the_daemon_returns_to_the_plain_call_when_the_list_fits_again() {
 }
 
 #[test]
+fn an_idle_daemon_over_the_cap_reads_the_lists_again_only_for_a_change_or_a_removal() {
+    let sim = Sim::new(CONTAINERD_1_6);
+    sim.configure("gc.dry_run = true");
+    sim.world().add_many("dead", 17, Pod { container_padding: 1 << 20, ..Pod::old() });
+    let daemon = sim.daemon("");
+    daemon.http.await_metric("containers", |containers| containers == 17.0);
+    daemon.http.await_pass();
+    assert_eq!(sim.world().count_calls("ListStream"), 1);
+    sim.world().add("live", Pod::live());
+    daemon.http.await_metric("containers", |containers| containers == 18.0);
+
+    sim.world().calls.clear();
+    sim.configure("");
+    daemon.http.await_metric("removed_pods_total", |pods| pods > 0.0);
+    let first = |name: &str| sim.world().calls.iter().position(|call| call.name == name).unwrap();
+    assert!(first("ListStream") < first("StopPodSandbox"));
+}
+
+#[test]
 fn a_pod_s_name_cannot_reach_the_terminal_the_log_or_the_metrics_as_anything_but_text() {
     let sim = Sim::new(CRI_O);
     sim.world().add("a\x1b[2J\nERROR forged", Pod { namespace: "n\"} 1\n\x07", ..Pod::old() });

@@ -25,8 +25,19 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
+/// Like [`until`], for a moment that soon passes.
 #[track_caller]
-pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+pub fn promptly(what: &str, mut holds: impl FnMut() -> bool) {
+    poll(what, Duration::from_millis(2), || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    poll(what, Duration::from_millis(500), probe)
+}
+
+#[track_caller]
+fn poll<T>(what: &str, longest_gap: Duration, mut probe: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     let patience =
         Duration::from_secs(std::env::var("BILGEPUMP_PATIENCE").map_or(300, |seconds| seconds.parse().unwrap()));
@@ -35,7 +46,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(began.elapsed() < patience, "gave up waiting until {what}");
-        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(500)));
+        std::thread::sleep((began.elapsed() / 10).max(Duration::from_millis(10)).min(longest_gap));
     }
 }
 

@@ -149,7 +149,11 @@ fn pages<'a>(items: impl Iterator<Item = &'a Arc<impl Message + 'a>>, batch: usi
 
 fn list_containers(world: &mut World, request: lists::ListRequest, batch: usize) -> Answer<lists::Page> {
     let filter = v1::ContainerFilter::decode(request.filter).unwrap();
-    let containers = world.containers.values().map(|container| &container.listed).filter(|container| {
+    let candidates: Vec<_> = match world.members.get(&filter.pod_sandbox_id) {
+        Some(ids) => ids.iter().filter_map(|id| world.containers.get(id)).collect(),
+        None => world.containers.values().collect(),
+    };
+    let containers = candidates.into_iter().map(|container| &container.listed).filter(|container| {
         filter.state.is_none_or(|wanted| wanted.state == container.state)
             && (filter.pod_sandbox_id.is_empty() || filter.pod_sandbox_id == container.pod_sandbox_id)
             && selects(&filter.label_selector, &container.labels)

@@ -1,0 +1,69 @@
+//! `make bench`: each figure of docs/performance.md, beside a baseline from the same run.
+//!
+//! Arguments choose parts by name. `soak` runs only when it is named.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a benchmark fails")]
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod agent;
+mod fixture;
+mod pin;
+mod runtime;
+mod soak;
+
+use std::time::Instant;
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let parts: [(&str, fn()); 7] = [
+        ("containerd-1.6", || runtime::run("1.6")),
+        ("containerd-2", || runtime::run("2")),
+        ("node", agent::on_an_ordinary_node),
+        ("simulated", agent::at_scale),
+        ("http", agent::under_a_flood),
+        ("pin", pin::run),
+        ("soak", soak::run),
+    ];
+    let names = parts.map(|(name, _)| name);
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the parts are {names:?}");
+    for (name, part) in parts {
+        if chosen.iter().any(|chosen| chosen == name) || (chosen.is_empty() && name != "soak") {
+            println!("\n## {name}\n\n| What | Baseline | bilgepump | Result | Target |\n|---|---|---|---|---|");
+            part();
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+    None,
+}
+
+fn row(what: &str, baseline: &str, ours: &str, (result, unit): (f64, &str), target: Target) {
+    let verdict = |met: bool| if met { "met" } else { "**missed**" };
+    let target = match target {
+        Target::AtLeast(least) => format!("≥ {least}{unit}: {}", verdict(result >= least)),
+        Target::AtMost(most) => format!("≤ {most}{unit}: {}", verdict(result <= most)),
+        Target::None => String::new(),
+    };
+    println!("| {what} | {baseline} | {ours} | {result:.1}{unit} | {target} |");
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64()
+}
+
+fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+fn median_of_three(mut work: impl FnMut()) -> f64 {
+    quantile((0..3).map(|_| seconds(&mut work)).collect(), 0.5)
+}
