@@ -29,7 +29,7 @@ struct Sample {
 pub fn run() {
     let node = Node::bare();
     node.start_service("etcd", &etcd::command(PORT));
-    let etcd = Endpoint { address: ([127, 0, 0, 1], PORT).into(), network: Some(node.pid) };
+    let etcd = node.etcd_on(PORT);
     until("etcd is healthy", || etcd.get("/health").is_some_and(|(status, _)| status == 200));
     let [mut quiet, mut loose, mut pinned] = <[Sample; 3]>::default();
     for _ in 0..ROUNDS {

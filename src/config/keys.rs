@@ -50,8 +50,9 @@ pub const SETTINGS: &[Key<Config>] = keys! {
 };
 
 pub const RULE: &[Key<Rule>] = keys! {
-    "namespace" => namespace: optional(namespace),
-    "selector" => selector: optional(str::parse),
+    // An empty one, as an unset variable leaves it, would widen the rule.
+    "namespace" => namespace: |text| namespace(text).map(Some),
+    "selector" => selector: |text| str::parse(text).map(Some),
     "keep" => keep: boolean,
     "retention" => retention: optional(duration),
     "failed_retention" => failed_retention: optional(duration),

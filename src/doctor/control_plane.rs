@@ -125,6 +125,8 @@ impl Component {
     fn verdict(&self, node: Option<Memory>) -> Code {
         let recent_exit = self.last_exit.as_ref().filter(|exit| exit.ago < RECENT);
         let load = self.load.unwrap_or_default();
+        // A throttled thread can hold a kernel lock, and those that wait for it look blocked on I/O.
+        let throttled = load.throttled.is_some_and(|share| share >= 0.25);
         if !self.running {
             Code::ControlPlaneDown
         } else if recent_exit.is_some_and(|exit| exit.reason == "OOMKilled")
@@ -133,11 +135,9 @@ impl Component {
             || node.is_some_and(|node| percent(node.available, node.total) < 5)
         {
             Code::ShortOfMemory
-        } else if load.io_stall >= 0.5 {
+        } else if load.io_stall >= 0.5 && !throttled {
             Code::ShortOfDisk
-        } else if load.throttled.is_some_and(|share| share >= 0.25)
-            || load.cpu_wait.is_some_and(|wait| wait >= load.cpu_used.max(0.25))
-        {
+        } else if throttled || load.cpu_wait.is_some_and(|wait| wait >= load.cpu_used.max(0.25)) {
             Code::ShortOfCpu
         } else if recent_exit.is_some() {
             Code::ControlPlaneRestarting
@@ -189,5 +189,6 @@ mod tests {
         let thrashing = Load { memory_stall: Some(0.4), ..stalled };
         let expected = [Code::ControlPlaneOk, Code::ShortOfCpu, Code::ShortOfDisk, Code::ShortOfMemory];
         assert_eq!([busy, waiting, stalled, thrashing].map(verdict), expected);
+        assert_eq!(verdict(Load { throttled: Some(0.9), ..stalled }), Code::ShortOfCpu);
     }
 }

@@ -27,6 +27,8 @@ fn bad_settings_exit_2_with_every_problem_and_nothing_is_removed() {
     }
     sim.configure("gc:\n  retention: 1h\n");
     sim.bilgepump("sweep").exits(2).says("config.toml:1: this looks like YAML");
+    sim.configure("[[gc.rules]]\nnamespace = ''\nselector = 'a'\nretention = '0s'");
+    sim.bilgepump("sweep").exits(2).says("config.toml:2: gc.rules.namespace");
     sim.configure("");
     sim.bilgepump("sweep --config absent.toml").exits(2).says("absent.toml: cannot read it");
     sim.bilgepump("sweep --retention 5").exits(2).says("has no unit");

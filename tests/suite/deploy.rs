@@ -213,7 +213,7 @@ fn the_daemon_set_collects_follows_its_settings_outlives_containerd_and_pins() {
 fn scrape_config(pod: &Value) -> Value {
     let monitor = objects(EVERYTHING).into_iter().find(|object| object["kind"] == "PodMonitor").unwrap()["spec"].take();
     let keep = |source: &str, value: &Value| json!({"action": "keep", "source_labels": [source], "regex": value});
-    let label = |name: &str| format!("__meta_kubernetes_pod_label_{}", name.replace(['.', '/'], "_"));
+    let label = |name: &str| format!("__meta_kubernetes_pod_label_{}", name.replace(['.', '/', '-'], "_"));
     let selector = monitor["selector"]["matchLabels"].as_object().unwrap();
     let (endpoint, job) = (&monitor["podMetricsEndpoints"][0], label(monitor["jobLabel"].as_str().unwrap()));
     let mut relabel: Vec<Value> = selector.iter().map(|(name, value)| keep(&label(name), value)).collect();

@@ -35,6 +35,8 @@ fn is(finding: &Value, wanted: &str) -> bool {
 fn expect(node: &Node, flags: &str, wanted: &[&str]) -> String {
     eventually(&format!("doctor finds {wanted:?}"), || {
         let findings = findings(node, flags);
+        let unwell = findings.iter().filter(|finding| finding["severity"] != "ok");
+        unwell.for_each(|finding| println!("{} {}: {}", finding["code"], finding["subject"], finding["evidence"]));
         wanted.iter().map(|wanted| findings.iter().find(|finding| is(finding, wanted)).map(Value::to_string)).collect()
     })
 }
@@ -157,12 +159,12 @@ fn an_etcd_pod_that_is_starved_of_cpu_restarts_or_is_down_is_named() {
 fn on_cgroup_v2_an_etcd_that_is_short_of_disk_or_of_memory_is_told_so() {
     in_guest(|| {
         let node = Node::bare();
-        node.sh(&format!("mkfs.ext4 -q /dev/ram0; mount --mkdir /dev/ram0 /run/etcd-{PORT}"));
+        node.sh(&format!("mkfs.ext4 -q /run/disk 300M; mount --mkdir -o loop /run/disk /run/etcd-{PORT}"));
         node.start_service("etcd", &etcd::command(PORT));
         node.start_writer(PORT);
-        node.set_cgroup(PORT, ["", "", "io.max"], "1:0 wiops=2");
+        node.set_cgroup(PORT, ["", "", "io.max"], "7:0 wiops=2");
         assert!(expect(&node, "", &["short_of_disk etcd"]).contains("nor will pinning"));
-        node.set_cgroup(PORT, ["", "", "io.max"], "1:0 wiops=max");
+        node.set_cgroup(PORT, ["", "", "io.max"], "7:0 wiops=max");
         node.set_cgroup(PORT, ["", "", "memory.high"], "4M");
         expect(&node, "", &["short_of_memory etcd"]);
         node.set_cgroup(PORT, ["", "", "memory.high"], "max");

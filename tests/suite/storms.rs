@@ -29,13 +29,18 @@ fn pod_of<'a>(world: &'a World, id: &str) -> Option<&'a String> {
     labels?.get("io.kubernetes.pod.name")
 }
 
+fn runs(world: &World, pod: &String) -> bool {
+    let running = |container: &Container| container.listed.state() == ContainerState::ContainerRunning;
+    world.containers.iter().any(|(id, container)| running(container) && pod_of(world, id) == Some(pod))
+}
+
 /// Bends the first `calls` calls. What must not be touched lands in `world.killed` if it is.
 fn storm(mut random: fastrand::Rng, calls: usize, stuck: String) -> impl FnMut(&mut World, &Call) -> Option<Fault> {
-    let (mut asked_about, mut revived) = (BTreeSet::new(), BTreeSet::new());
+    let mut asked_about = BTreeSet::new();
     move |world, call| {
         let (pod, changes) =
             (pod_of(world, &call.id).cloned(), call.name.starts_with("Stop") || call.name.starts_with("Remove"));
-        if changes && pod.as_ref().is_some_and(|pod| pod.starts_with("stays") || revived.contains(pod)) {
+        if changes && pod.as_ref().is_some_and(|pod| pod.starts_with("stays") || runs(world, pod)) {
             world.killed.push(format!("{call:?} of {pod:?}"));
         }
         asked_about.extend(pod.filter(|_| call.name != "ContainerStatus" || world.count_calls("Stop") > 0));
@@ -53,7 +58,6 @@ fn storm(mut random: fastrand::Rng, calls: usize, stuck: String) -> impl FnMut(&
             // Once its check has begun, no client of CRI could notice any more.
             3 if call.name.starts_with("List") && world.count_calls("Stop") == 0 && !asked_about.contains(&owner) => {
                 world.set_state(&victim, ContainerState::ContainerRunning);
-                revived.insert(owner);
             }
             4 => return Some(Fault::Hang),
             5 => return Some(Fault::HangAfter),
@@ -80,11 +84,8 @@ fn through_a_storm_nothing_live_is_touched_and_afterwards_all_that_may_go_does()
         let daemon = sim.daemon("--retention 0s --set runtime.timeout=1s --set gc.allow_log_loss=true");
         until(&format!("seed {seed}: the storm is over, and only what must stay is left"), || {
             let world = sim.world();
-            let running = world.containers.iter().filter(|(_, c)| c.listed.state() == ContainerState::ContainerRunning);
-            let running: Vec<_> = running.filter_map(|(id, _)| pod_of(&world, id)).collect();
             assert!(world.killed.is_empty(), "seed {seed}: {:?}", world.killed);
-            world.calls.len() > 500
-                && world.names().iter().all(|name| !name.starts_with("goes") || running.contains(&name))
+            world.calls.len() > 500 && world.names().iter().all(|name| !name.starts_with("goes") || runs(&world, name))
         });
         assert!(sim.world().sandboxes.contains_key(&sandbox), "a sandbox outlives its containers");
         assert!(daemon.http.metric("errors_total") > 0.0 && daemon.http.metric("removed_pods_total") > 0.0);

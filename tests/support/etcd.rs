@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::node::Node;
-use super::process::run;
+use super::process::{Endpoint, run};
 use super::{eventually, until};
 
 pub const IMAGE: &str = "test.invalid/etcd:1";
@@ -38,8 +38,13 @@ impl Node {
         self.start(unit, &command.split(' ').collect::<Vec<_>>());
     }
 
+    pub fn etcd_on(&self, port: u16) -> Endpoint {
+        Endpoint { address: ([127, 0, 0, 1], port).into(), network: Some(self.pid) }
+    }
+
     /// Keeps the etcd on `port` busy with writes, as the service `writer`.
     pub fn start_writer(&self, port: u16) {
+        until("etcd serves", || self.etcd_on(port).get("/health").is_some_and(|(status, _)| status == 200));
         let check = format!("etcdctl --endpoints 127.0.0.1:{port} check perf --load s --prefix /$RANDOM/");
         self.start(
             "writer",
