@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::fixture::JOB_LABELS;
+use crate::fixture::{JOB_LABELS, PER_POD};
 use crate::support::cluster::{Cluster, task};
 use crate::support::process::Daemon;
 use crate::support::sim::*;
@@ -30,12 +30,12 @@ pub fn on_an_ordinary_node() {
 }
 
 /// The time of `status`, which is one whole pass, and the peak memory of a daemon over several.
-fn pass(flavor: Flavor, containers: usize, per_pod: usize, flags: &str) -> (f64, f64) {
+fn pass(flavor: Flavor, containers: usize, per_pod: usize) -> (f64, f64) {
     let sim = Sim::new(flavor);
     let pod = Pod { containers: per_pod, container_padding: 60, labels: JOB_LABELS, ..Pod::young() };
     sim.world().add_many("job", containers / per_pod, pod);
-    let took = median_of_three(|| drop(sim.bilgepump(&format!("status {flags}")).says("Over the cap")));
-    let daemon = Daemon::start(&mut sim.command(&format!("run --dry-run --set gc.interval=1s {flags}")), None);
+    let took = median_of_three(|| drop(sim.bilgepump("status").says("Over the cap")));
+    let daemon = Daemon::start(&mut sim.command("run --dry-run --set gc.interval=1s"), None);
     until("the daemon is ready", || daemon.http.is_ready());
     for change in 0..2 {
         sim.world().add(&format!("late-{change}"), Pod::young());
@@ -45,16 +45,16 @@ fn pass(flavor: Flavor, containers: usize, per_pod: usize, flags: &str) -> (f64,
 }
 
 pub fn at_scale() {
-    let (_, memory) = pass(CONTAINERD_2, 23_000, 1, "");
-    row("Peak memory with 23,000 pods of one container", "", "", (memory, " MiB"), Target::AtMost(64.0));
     for (name, flavor) in [("the Stream calls", CONTAINERD_2_4), ("containerd's store", CONTAINERD_1_6)] {
-        let ((small, _), (large, memory)) = (pass(flavor, 25_000, 3, ""), pass(flavor, 250_000, 3, ""));
-        let what = format!("A pass over 250,000 containers against 25,000, three to a pod, by {name}");
+        let ((small, _), (large, memory)) = (pass(flavor, 25_000, PER_POD), pass(flavor, 250_000, PER_POD));
+        let what = format!("A pass over 250,000 containers against 25,000, by {name}");
         row(&what, &format!("{small:.2} s"), &format!("{large:.2} s"), (large / small, "×"), Target::AtMost(12.0));
         row("Its peak memory", "", "", (memory, " MiB"), Target::AtMost(200.0));
     }
-    let (_, memory) = pass(CONTAINERD_2_4, 300_000, 1, "");
-    row("Peak memory at the limit, 300,000 pods of one container", "", "", (memory, " MiB"), Target::None);
+    let (_, memory) = pass(CONTAINERD_2, 23_000, 1);
+    row("Peak memory with 23,000 pods of one container", "", "", (memory, " MiB"), Target::AtMost(64.0));
+    let (_, memory) = pass(CONTAINERD_2_4, 250_000, 3);
+    row("Peak memory with 250,000 containers in 83,333 pods", "", "", (memory, " MiB"), Target::AtMost(200.0));
 }
 
 pub fn under_a_flood() {

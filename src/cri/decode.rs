@@ -133,7 +133,7 @@ fn exit(status: &v1::ContainerStatus) -> Option<Exit> {
         .then_some(Exit { code: status.exit_code, at: Reported(status.finished_at) })
 }
 
-fn container_state(wire: i32) -> ContainerState {
+pub fn container_state(wire: i32) -> ContainerState {
     match v1::ContainerState::try_from(wire) {
         Ok(v1::ContainerState::ContainerCreated) => ContainerState::Created,
         Ok(v1::ContainerState::ContainerRunning) => ContainerState::Running,

@@ -11,9 +11,9 @@ use tonic::codec::CompressionEncoding;
 use tonic::{Request, Status};
 use tonic_prost::ProstCodec;
 
-use super::decode::{Decoder, wire_size};
+use super::decode::{Decoder, container_state, sandbox_state, wire_size};
 use super::record::*;
-use super::{CAP, Error, ErrorKind, POD_UID, Runtime};
+use super::{CAP, Error, ErrorKind, Known, POD_UID, Runtime};
 
 mod wire {
     include!(concat!(env!("OUT_DIR"), "/runtime.v1.rs"));
@@ -21,7 +21,7 @@ mod wire {
 
 /// A container or a sandbox.
 pub trait Record: Clone + Send + Sync + 'static {
-    type Id: Clone + Ord + Hash + Send + Sync;
+    type Id: AsRef<str> + Clone + Ord + Hash + Send + Sync;
     type State: Copy + Debug + PartialEq + Send + Sync;
 
     /// The states in the order in which a record passes through them. Asking for them in this
@@ -34,7 +34,7 @@ pub trait Record: Clone + Send + Sync + 'static {
     fn bytes(&self) -> u64;
     fn set_bytes(&mut self, bytes: u64);
     fn encode_filter(filter: &Filter<Self>) -> Vec<u8>;
-    fn decode(item: Bytes, decoder: &mut Decoder) -> Result<Self, prost::DecodeError>;
+    fn decode(item: Bytes, decoder: &mut Decoder, known: &Known<'_, Self>) -> Result<Self, prost::DecodeError>;
 }
 
 /// Conditions that are ANDed. Whatever they are, containerd scans every record to answer.
@@ -81,7 +81,7 @@ pub enum Envelope {
 impl Runtime {
     /// One call with kubelet's own limit.
     pub async fn list<R: Record>(&self, filter: Filter<R>) -> Result<Vec<R>, Error> {
-        self.list_in(Envelope::Capped, filter).await
+        self.list_in(Envelope::Capped, filter, &Known::NONE).await
     }
 
     /// The size of kubelet's own call, on either side of the cap.
@@ -93,7 +93,12 @@ impl Runtime {
         }
     }
 
-    pub async fn list_in<R: Record>(&self, envelope: Envelope, filter: Filter<R>) -> Result<Vec<R>, Error> {
+    pub async fn list_in<R: Record>(
+        &self,
+        envelope: Envelope,
+        filter: Filter<R>,
+        known: &Known<'_, R>,
+    ) -> Result<Vec<R>, Error> {
         let limit = if envelope == Envelope::Capped { CAP } else { self.limits.message_size };
         let mut grpc = self.grpc(limit);
         if envelope == Envelope::Gzip {
@@ -107,12 +112,12 @@ impl Runtime {
         };
         let page = self.within(self.limits.timeout, R::LIST_CALL, call).await?.into_inner();
         let mut records = Vec::new();
-        self.decode_page(page, &mut Decoder::default(), &mut records).await?;
+        self.decode_page(page, &mut Decoder::default(), known, &mut records).await?;
         Ok(records)
     }
 
     /// The whole list as a stream of batches. A stream that breaks gives an error, not a short list.
-    pub async fn stream<R: Record>(&self) -> Result<Vec<R>, Error> {
+    pub async fn stream<R: Record>(&self, known: &Known<'_, R>) -> Result<Vec<R>, Error> {
         let mut grpc = self.grpc(CAP);
         let call = async {
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
@@ -123,7 +128,7 @@ impl Runtime {
         let mut pages = self.until(deadline, R::STREAM_CALL, call).await?.into_inner();
         let (mut decoder, mut records) = (Decoder::default(), Vec::new());
         while let Some(page) = self.until(deadline, R::STREAM_CALL, pages.message()).await? {
-            self.decode_page(page, &mut decoder, &mut records).await?;
+            self.decode_page(page, &mut decoder, known, &mut records).await?;
         }
         Ok(records)
     }
@@ -132,13 +137,14 @@ impl Runtime {
         &self,
         page: wire::Page,
         decoder: &mut Decoder,
+        known: &Known<'_, R>,
         records: &mut Vec<R>,
     ) -> Result<(), Error> {
         let size = page.items.iter().map(|item| wire_size(item.len())).sum();
         self.check_count(R::LIST_CALL, records.len() + page.items.len(), Some(size))?;
         records.reserve(page.items.len());
         for item in page.items {
-            let record = R::decode(item, decoder)
+            let record = R::decode(item, decoder, known)
                 .map_err(|error| self.error(ErrorKind::Other, R::LIST_CALL, &error.to_string()))?;
             records.push(record);
             // The daemon has one thread, and the pin and the health checks share it.
@@ -192,9 +198,10 @@ impl Record for Container {
         filter.encode_to_vec()
     }
 
-    fn decode(item: Bytes, decoder: &mut Decoder) -> Result<Self, prost::DecodeError> {
-        let bytes = wire_size(item.len());
-        Ok(decoder.container(v1::Container::decode(item)?, bytes))
+    fn decode(item: Bytes, decoder: &mut Decoder, known: &Known<'_, Self>) -> Result<Self, prost::DecodeError> {
+        let (bytes, wire) = (wire_size(item.len()), v1::Container::decode(item)?);
+        let same = known.get(&wire.id).filter(|known| known.state == container_state(wire.state));
+        Ok(same.map_or_else(|| decoder.container(wire, bytes), |same| Self { bytes, ..same.clone() }))
     }
 }
 
@@ -231,8 +238,9 @@ impl Record for Sandbox {
         filter.encode_to_vec()
     }
 
-    fn decode(item: Bytes, decoder: &mut Decoder) -> Result<Self, prost::DecodeError> {
-        let bytes = wire_size(item.len());
-        Ok(decoder.sandbox(v1::PodSandbox::decode(item)?, bytes))
+    fn decode(item: Bytes, decoder: &mut Decoder, known: &Known<'_, Self>) -> Result<Self, prost::DecodeError> {
+        let (bytes, wire) = (wire_size(item.len()), v1::PodSandbox::decode(item)?);
+        let same = known.get(&wire.id).filter(|known| known.state == sandbox_state(wire.state));
+        Ok(same.map_or_else(|| decoder.sandbox(wire, bytes), |same| Self { bytes, ..same.clone() }))
     }
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod decode;
 mod error;
+mod known;
 mod list;
 mod locate;
 mod record;
@@ -18,6 +19,7 @@ use tokio::time::Instant;
 use tonic::transport::{Channel, Endpoint};
 
 pub use error::{Error, ErrorKind};
+pub use known::Known;
 pub use list::{Envelope, Filter, Record};
 pub use locate::Locator;
 pub use record::*;

@@ -3,8 +3,6 @@
 //! The store has ids but no run state, and may hold records that CRI does not know, so each id is
 //! then put to a CRI status call.
 
-use std::collections::HashMap;
-
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::uri::PathAndQuery;
 use serde::Deserialize;
@@ -14,7 +12,7 @@ use tonic_prost::ProstCodec;
 
 use super::decode::Decoder;
 use super::record::*;
-use super::{CAP, Error, ErrorKind, Filter, Runtime, STATUS_CALLS_AT_ONCE};
+use super::{CAP, Error, ErrorKind, Filter, Known, Runtime, STATUS_CALLS_AT_ONCE};
 
 mod wire {
     include!(concat!(env!("OUT_DIR"), "/containerd.services.containers.v1.rs"));
@@ -24,12 +22,12 @@ const CALL: &str = "Containers/ListStream";
 
 impl Runtime {
     /// Every container. Those that are EXITED in `known` cost no status call: that state is final.
-    pub async fn stored_containers(&self, known: &HashMap<&ContainerId, &Container>) -> Result<Vec<Container>, Error> {
+    pub async fn stored_containers(&self, known: &Known<'_, Container>) -> Result<Vec<Container>, Error> {
         let (mut containers, mut new) = (Vec::new(), Vec::new());
         self.each_stored("container", |stored| {
             let id = ContainerId::from(stored.id.as_str());
-            match known.get(&id) {
-                Some(&dead) if dead.state == ContainerState::Exited => containers.push(dead.clone()),
+            match known.get(&stored.id) {
+                Some(dead) if dead.state == ContainerState::Exited => containers.push(dead.clone()),
                 _ => new.push((id, sandbox_of(&stored))),
             }
         })
@@ -52,12 +50,12 @@ impl Runtime {
     }
 
     /// Every sandbox. Those that are NOTREADY in `known` cost no status call.
-    pub async fn stored_sandboxes(&self, known: &HashMap<&SandboxId, &Sandbox>) -> Result<Vec<Sandbox>, Error> {
+    pub async fn stored_sandboxes(&self, known: &Known<'_, Sandbox>) -> Result<Vec<Sandbox>, Error> {
         let (mut sandboxes, mut new) = (Vec::new(), Vec::new());
         self.each_stored("sandbox", |stored| {
             let id = SandboxId::from(stored.id.as_str());
-            match known.get(&id) {
-                Some(&dead) if dead.state == SandboxState::NotReady => sandboxes.push(dead.clone()),
+            match known.get(&stored.id) {
+                Some(dead) if dead.state == SandboxState::NotReady => sandboxes.push(dead.clone()),
                 _ => new.push(id),
             }
         })

@@ -1,6 +1,5 @@
 //! Takes inventories, and carries over from each what the next need not ask again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use tracing::debug;
 
 use super::{Inventory, List, PerList, Way, by_pod, group, ways};
-use crate::cri::{CAP, Container, ContainerState, Error, PodUid, Runtime, STATUS_CALLS_AT_ONCE, Sandbox};
+use crate::cri::{CAP, Container, ContainerState, Error, Known, PodUid, Runtime, STATUS_CALLS_AT_ONCE, Sandbox};
 
 /// The most that one inventory spends on exit statuses. The next one goes on with the rest.
 const EXITS_BUDGET: Duration = Duration::from_secs(30);
@@ -52,16 +51,21 @@ impl Lister {
         let began = Instant::now();
         let previous = self.previous.as_deref();
         let last = |list: List| previous.map_or(Way::Plain, |inventory| inventory.lists[list].way);
-        let known_containers: HashMap<_, _> =
-            previous.iter().flat_map(|i| i.containers()).map(|c| (&c.id, c)).collect();
-        let known_sandboxes: HashMap<_, _> = previous.iter().flat_map(|i| i.sandboxes()).map(|s| (&s.id, s)).collect();
+        let known_containers: Known<'_, _> = previous.iter().flat_map(|i| i.containers()).collect();
+        let known_sandboxes: Known<'_, _> = previous.iter().flat_map(|i| i.sandboxes()).collect();
 
         // Containers first: then a pod that starts between the two calls shows as a READY sandbox,
         // which protects it, and not as containers without one.
-        let mut containers =
-            ways::read(runtime, last(List::Containers), runtime.stored_containers(&known_containers)).await?;
+        let mut containers = ways::read(
+            runtime,
+            last(List::Containers),
+            &known_containers,
+            runtime.stored_containers(&known_containers),
+        )
+        .await?;
         let mut sandboxes =
-            ways::read(runtime, last(List::Sandboxes), runtime.stored_sandboxes(&known_sandboxes)).await?;
+            ways::read(runtime, last(List::Sandboxes), &known_sandboxes, runtime.stored_sandboxes(&known_sandboxes))
+                .await?;
         let coverage = if containers.is_complete() && sandboxes.is_complete() {
             by_pod::Coverage::default()
         } else {
@@ -69,13 +73,15 @@ impl Lister {
         };
 
         for container in &mut containers.records {
-            if let Some(known) = known_containers.get(&container.id).filter(|known| known.state == container.state) {
+            if let Some(known) =
+                known_containers.get(container.id.as_str()).filter(|known| known.state == container.state)
+            {
                 container.seen = known.seen;
                 container.exit = container.exit.or(known.exit);
             }
         }
         for sandbox in &mut sandboxes.records {
-            if let Some(known) = known_sandboxes.get(&sandbox.id).filter(|known| known.state == sandbox.state) {
+            if let Some(known) = known_sandboxes.get(sandbox.id.as_str()).filter(|known| known.state == sandbox.state) {
                 sandbox.seen = known.seen;
             }
         }

@@ -201,7 +201,7 @@ impl Pod {
 
 /// Groups records into pods. A container belongs to its sandbox's pod, since removing that sandbox
 /// would remove it. Its labels decide only when the sandbox is not listed.
-fn group(containers: Vec<Container>, sandboxes: Vec<Sandbox>, complete: impl Fn(&Pod) -> bool) -> Vec<Arc<Pod>> {
+fn group(mut containers: Vec<Container>, sandboxes: Vec<Sandbox>, complete: impl Fn(&Pod) -> bool) -> Vec<Arc<Pod>> {
     fn pod_of<'a>(pods: &'a mut HashMap<PodUid, Pod>, name: &Arc<PodRef>) -> &'a mut Pod {
         pods.entry(name.uid.clone()).or_insert_with(|| Pod {
             name: name.clone(),
@@ -217,7 +217,11 @@ fn group(containers: Vec<Container>, sandboxes: Vec<Sandbox>, complete: impl Fn(
     for sandbox in sandboxes {
         pod_of(&mut pods, &sandbox.pod).sandboxes.push(sandbox);
     }
-    for mut container in containers {
+    // From the end, so that the long vector shrinks while the short ones grow.
+    while let Some(mut container) = containers.pop() {
+        if containers.len().is_multiple_of(1 << 14) {
+            containers.shrink_to_fit();
+        }
         let owner = owners.get_key_value(&container.sandbox).map(|(id, owner)| {
             container.sandbox = id.clone();
             owner

@@ -3,7 +3,7 @@
 use tracing::debug;
 
 use super::Measure;
-use crate::cri::{CAP, Envelope, Error, ErrorKind, Filter, Record, Runtime};
+use crate::cri::{CAP, Envelope, Error, ErrorKind, Filter, Known, Record, Runtime};
 use crate::text::named_enum;
 
 named_enum! {
@@ -52,7 +52,7 @@ impl<R: Record> Listing<R> {
     pub fn add(&mut self, mut later: Vec<R>) {
         later.reverse();
         later.append(&mut self.records);
-        later.sort_by(|a, b| a.id().cmp(b.id()));
+        later.sort_by_cached_key(|record| record.id().clone());
         later.dedup_by(|a, b| a.id() == b.id());
         self.records = later;
     }
@@ -87,14 +87,15 @@ impl<R: Record> Listing<R> {
 pub async fn read<R: Record>(
     runtime: &Runtime,
     last: Way,
+    known: &Known<'_, R>,
     store: impl Future<Output = Result<Vec<R>, Error>>,
 ) -> Result<Listing<R>, Error> {
     let mut store = Some(store);
     let mut attempt = async |way: Way| {
         let records = match way {
-            Way::Stream => runtime.stream().await,
-            Way::Larger => runtime.list_in(Envelope::Larger, Filter::all()).await,
-            Way::Gzip => runtime.list_in(Envelope::Gzip, Filter::all()).await,
+            Way::Stream => runtime.stream(known).await,
+            Way::Larger => runtime.list_in(Envelope::Larger, Filter::all(), known).await,
+            Way::Gzip => runtime.list_in(Envelope::Gzip, Filter::all(), known).await,
             Way::Store => store.take()?.await,
             Way::Plain | Way::Split => return None,
         };
@@ -112,7 +113,7 @@ pub async fn read<R: Record>(
         return Ok(listing);
     }
 
-    let (size, by_runtime) = match runtime.list(Filter::all()).await {
+    let (size, by_runtime) = match runtime.list_in(Envelope::Capped, Filter::all(), known).await {
         Ok(records) => return Ok(Listing::new(Way::Plain, records, 0)),
         Err(Error { kind: ErrorKind::TooLarge { size, by_runtime }, .. }) => (size.unwrap_or(CAP + 1), by_runtime),
         Err(error) => return Err(error),
