@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::DeserializeOwned;
 
+use super::resolve::resolve;
 use crate::config;
 use crate::host::{Host, Kubelet};
 use crate::text::printable;
@@ -45,8 +46,18 @@ impl Access {
         // Retries are ours, with jitter, and each request has a deadline of its own.
         config.default_retry = false;
         config.read_timeout = None;
+        // A proxy in a node's environment is there for pulling images.
+        config.proxy_url = None;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client = config.try_into().with_context(|| format!("cannot make a client for {server}"))?;
+        // This blocks while a name is resolved, and while the kubeconfig's credential plugin runs.
+        let client = tokio::task::spawn_blocking(move || -> Result<kube::Client> {
+            resolve(&mut config)?;
+            Ok(config.try_into()?)
+        });
+        let client = tokio::time::timeout(ANSWER_TIMEOUT, client).await;
+        let client = client
+            .map_err(|_| anyhow!("DNS or the credential plugin for {server} gave no answer in {ANSWER_TIMEOUT:?}"))??;
+        let client = client.with_context(|| format!("cannot make a client for {server}"))?;
         Ok(Api { client, node: self.node_name(&kubelet)?, server })
     }
 

@@ -7,6 +7,7 @@ mod node;
 mod pods;
 mod proof;
 mod quantity;
+mod resolve;
 mod watch;
 mod witness;
 

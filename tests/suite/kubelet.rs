@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::cluster::*;
+use crate::support::process::{product, run};
 use crate::support::{CAP, eventually, until};
 
 fn with_init(mut pod: Value, init: Value) -> Value {
@@ -188,4 +189,22 @@ fn a_tenant_s_process_named_kubelet_is_not_believed() {
     until("it runs", || cluster.sh("cat /proc/[0-9]*/comm 2>/dev/null | grep -c kubelet || true").trim() == "2");
     cluster.stop("kubelet");
     cluster.bilgepump("sweep").ok();
+}
+
+#[test]
+#[ignore = "real node"]
+fn an_api_server_is_reached_by_name_past_a_dead_address_and_a_proxy_and_its_certificate_is_checked() {
+    let cluster = Cluster::up("1.6");
+    cluster.sh(
+        "printf '10.99.0.2 api.test\\n10.99.0.1 api.test other.test\\n' >/etc/hosts; echo 'multi on' >/etc/host.conf",
+    );
+    let sweep = |name: &str| {
+        let kubeconfig = cluster.read("/etc/kubernetes/kubelet.conf").replace("10.99.0.1", name);
+        cluster.write("/etc/kubernetes/named.conf", &kubeconfig);
+        let mut command = cluster.command(product());
+        run(command.env("HTTPS_PROXY", "http://127.0.0.1:1").args(["sweep", "--kubeconfig=/etc/kubernetes/named.conf"]))
+    };
+    sweep("api.test").ok();
+    sweep("other.test").exits(1).says("certificate");
+    sweep("absent.test").exits(1).says("cannot resolve absent.test");
 }
