@@ -123,19 +123,19 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            - {name: CONTAINER_RUNTIME_ENDPOINT, value: "/run/containerd/containerd.sock"}
+            - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/containerd.sock}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
           # The host port also keeps a second agent off the node.
           ports:
             - {name: metrics, containerPort: 20260, hostPort: 20260}
           # /healthz asks nothing of the runtime or the API server. A sunk node could not restart the agent.
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: metrics, host: "127.0.0.1"}
             periodSeconds: 30
             timeoutSeconds: 15
             failureThreshold: 10
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: metrics, host: "127.0.0.1"}
             timeoutSeconds: 5
           resources:
             limits:
@@ -155,7 +155,7 @@ spec:
               drop: [ALL]
           # A folder that holds other pods' mounts needs HostToContainer, or this pod would keep them alive.
           volumeMounts:
-            - {name: runtime, mountPath: "/run/containerd", readOnly: true, mountPropagation: HostToContainer}
+            - {name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /var/lib/bilgepump}
             - {name: pod-logs, mountPath: "/var/log/pods", readOnly: true}
             - {name: cluster-config, mountPath: /etc/bilgepump-cluster, readOnly: true}

@@ -33,7 +33,7 @@ pin:
   # Where kubelet keeps its CPU checkpoint, its config file and its drop-ins.
   kubeletDirs: [/var/lib/kubelet, /etc/kubernetes]
 
-# On the host's network.
+# On the host's network. For Prometheus to reach it over IPv6, use "[::]".
 metrics:
   address: 0.0.0.0
   port: 20260

@@ -51,6 +51,9 @@ pub struct Options {
     /// The runtime's socket, as a path or a unix:// URL [default: detected]
     #[arg(long, global = true, value_name = "SOCKET", env = "CONTAINER_RUNTIME_ENDPOINT")]
     runtime_endpoint: Option<String>,
+    /// Docker's socket, for an etcd that runs there [default: pin.docker_endpoint]
+    #[arg(long, global = true, value_name = "SOCKET", env = "BILGEPUMP_DOCKER_ENDPOINT", hide_short_help = true)]
+    docker_endpoint: Option<String>,
     /// Credentials that may list this node's pods [default: the pod's own, else kubelet's]
     #[arg(long, global = true, value_name = "FILE", env = "KUBECONFIG")]
     kubeconfig: Option<OsString>,
@@ -160,8 +163,11 @@ impl Cli {
 
     pub fn sources(&self) -> Sources {
         let options = &self.options;
-        let mut named =
-            vec![("runtime.endpoint", options.runtime_endpoint.clone().filter(|socket| !socket.is_empty()))];
+        let socket = |given: &Option<String>| given.clone().filter(|socket| !socket.is_empty());
+        let mut named = vec![
+            ("runtime.endpoint", socket(&options.runtime_endpoint)),
+            ("pin.docker_endpoint", socket(&options.docker_endpoint)),
+        ];
         if let Command::Run(flags) | Command::Sweep(flags) = &self.command {
             named.push(("gc.dry_run", flags.dry_run.then(|| "true".to_owned())));
             named.push(("gc.proof", flags.proof.map(|proof| proof.to_string())));

@@ -14,7 +14,8 @@ use crate::inventory::Inventory;
 use crate::pin::find_etcd;
 use crate::text::{age, count, size};
 
-const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"];
+/// k3s is all of the others in one process.
+const COMPONENTS: [&str; 5] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "k3s-server"];
 const WINDOW: Duration = Duration::from_secs(2);
 /// An exit that is older than this says nothing about now.
 const RECENT: Duration = Duration::from_hours(1);
@@ -67,11 +68,7 @@ pub async fn observe(host: &Host, config: &Config, listed: Option<(&Runtime, &In
         }
         let process = match name {
             "etcd" => within(DEADLINE, async { Ok(find_etcd(host, config).await) }).await.ok().flatten(),
-            // The kernel keeps 15 bytes of a name.
-            _ => host
-                .processes_named(&[name.get(..15).unwrap_or(name)])
-                .into_iter()
-                .find(|p| p.is_alive() && !p.is_in_a_pod()),
+            _ => named(host, name).find(|process| !process.is_in_a_pod()),
         };
         found.extend(process.map(|process| (Component { name, running: true, ..Component::default() }, Some(process))));
     }
@@ -84,6 +81,11 @@ pub async fn observe(host: &Host, config: &Config, listed: Option<(&Runtime, &In
     }));
     let whole = listed.is_some_and(|(runtime, inventory)| runtime.pid().is_some() && inventory.gap().is_none());
     Observed { components: components.await, whole }
+}
+
+fn named(host: &Host, name: &str) -> impl Iterator<Item = Process> {
+    // The kernel keeps 15 bytes of a name.
+    host.processes_named(&[name.get(..15).unwrap_or(name)]).into_iter().filter(Process::is_alive)
 }
 
 async fn in_a_pod(
@@ -99,7 +101,11 @@ async fn in_a_pod(
         Some(LastExit { ago: status.exit?.at.age(Now::read())?, code: status.exit?.code, reason: status.reason })
     };
     // The runtime's process ids mean something only to those who share its PID namespace.
-    let process = async { host.process(runtime.container_pid(&runtime.pid().and(running)?.id).await.ok()??) };
+    let process = async {
+        let first = host.process(runtime.container_pid(&runtime.pid().and(running)?.id).await.ok()??)?;
+        // On OpenShift and under kops, the first process is a wrapper.
+        Some(named(host, name).find(|process| process.cgroups() == first.cgroups()).unwrap_or(first))
+    };
     let restarts = containers.last().map(|current| current.attempt);
     (Component { name, running: running.is_some(), restarts, last_exit: last_exit.await, load: None }, process.await)
 }

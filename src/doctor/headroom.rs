@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::FromRuntime;
 use super::finding::{Code, Finding, percent};
 use crate::config::Gc;
 use crate::cri::{CAP, Condition, Origin};
@@ -58,23 +59,20 @@ fn owner(pod: &Pod) -> (Kind, &str) {
     workflow.or(pipeline).or(job).unwrap_or((Kind::Pod, &pod.name.name))
 }
 
-pub fn lists(inventory: Option<&Result<Arc<Inventory>>>, gc: &Gc) -> Vec<Finding> {
-    let inventory = match inventory {
-        Some(Ok(inventory)) => inventory,
-        Some(Err(error)) => return vec![Code::ListUnknown.because(causes(error.as_ref()))],
-        None => return vec![Code::ListUnknown.because("the runtime does not answer")],
-    };
+pub fn lists(cri: Option<&FromRuntime>, gc: &Gc) -> Vec<Finding> {
+    let Some(cri) = cri else { return vec![Code::ListUnknown.because("the runtime does not answer")] };
     let list = |&list: &List| {
-        let bytes = inventory.lists[list].bytes;
+        let bytes = cri.sizes[list]?;
         let code = match bytes {
             _ if bytes > CAP => Code::ListOverCap,
             _ if bytes > gc.high_watermark.bytes() => Code::ListNearCap,
             _ => Code::ListOk,
         };
-        code.because(format!("{}, {}% of kubelet's cap", size(bytes), percent(bytes, CAP))).about(list.name())
+        Some(code.because(format!("{}, {}% of kubelet's cap", size(bytes), percent(bytes, CAP))).about(list.name()))
     };
-    let gap = inventory.gap().map(|gap| Code::ListUnknown.because(format!("owners may be missing: {gap}")));
-    List::ALL.iter().map(list).chain(gap).chain(owners(inventory)).collect()
+    let gap = cri.inventory.as_ref().map_or_else(|error| Some(causes(error.as_ref())), |inventory| inventory.gap());
+    let owners = cri.inventory.iter().flat_map(|inventory| owners(inventory));
+    List::ALL.iter().filter_map(list).chain(gap.map(|gap| Code::ListUnknown.because(gap))).chain(owners).collect()
 }
 
 fn owners(inventory: &Inventory) -> Vec<Finding> {

@@ -17,9 +17,9 @@ use anyhow::{Result, anyhow};
 pub use self::finding::{Finding, Severity};
 use crate::cluster::{Access, Freshness, NodeInfo, PodList};
 use crate::config::{Config, Layers};
-use crate::cri::{Condition, Locator, Runtime};
+use crate::cri::{Condition, Container, Locator, Runtime, Sandbox};
 use crate::host::{Host, Kubelet};
-use crate::inventory::{Depth, Inventory, Lister};
+use crate::inventory::{Depth, Inventory, Lister, PerList};
 use crate::pin::{Pinner, Role};
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -29,6 +29,8 @@ struct FromRuntime {
     runtime: Runtime,
     network: Result<Condition>,
     inventory: Result<Arc<Inventory>>,
+    /// These can be known when the inventory is not.
+    sizes: PerList<Option<u64>>,
 }
 
 /// What an API server that lists this node's pods has said.
@@ -62,7 +64,7 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
 
     let inventory = cri.as_ref().ok().and_then(|cri| cri.inventory.as_deref().ok());
     let sees_the_host = cri.as_ref().map_or(true, |cri| cri.runtime.pid().is_some());
-    let mut findings = headroom::lists(cri.as_ref().ok().map(|cri| &cri.inventory), &config.gc);
+    let mut findings = headroom::lists(cri.as_ref().ok(), &config.gc);
     findings.extend([
         headroom::runtime_memory(cri.as_ref().ok().and_then(|cri| cri.runtime.resident_bytes(host)), host.memory()),
         headroom::oom_kills(host.oom_kills()),
@@ -85,12 +87,22 @@ async fn ask_runtime(config: &Config) -> Result<FromRuntime> {
     let runtime = within(DEADLINE, Locator::default().connect(config)).await?;
     let network = runtime.network_condition().await.map_err(Into::into);
     let list = async { Ok(Lister::default().take(&runtime, Depth::Lists, Vec::new).await?) };
-    Ok(FromRuntime { inventory: within(config.runtime.limits.timeout, list).await, runtime, network })
+    let inventory = within(config.runtime.limits.timeout, list).await;
+    let sizes = match &inventory {
+        Ok(inventory) => PerList::from_fn(|list| Some(inventory.bytes()[list])),
+        Err(_) => {
+            let (containers, sandboxes) =
+                tokio::join!(runtime.list_size::<Container>(), runtime.list_size::<Sandbox>());
+            PerList { containers, sandboxes }
+        }
+    };
+    Ok(FromRuntime { runtime, network, inventory, sizes })
 }
 
 async fn ask_api(access: &Access, config: &Config) -> Result<FromApi> {
     let api = within(DEADLINE, access.open(&config.kubelet)).await?;
-    let pods = within(DEADLINE, api.list_pods(Freshness::Cached)).await?;
+    // With the collector's own deadlines, so that this fails only if that would.
+    let pods = api.list_pods(Freshness::Cached).await?;
     let (node, watch, may_post_events) = tokio::join!(
         within(DEADLINE, api.node_info()),
         within(DEADLINE, api.try_watch(&pods.version)),

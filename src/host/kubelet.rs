@@ -136,7 +136,11 @@ impl Kubelet {
     /// The node's own DNS search domains, which kubelet passes on to pods.
     pub fn search_domains(&self) -> Vec<String> {
         let file = self.flag("resolv-conf").map(str::to_owned).or_else(|| self.settings().ok()?.resolv_conf);
-        let text = self.host.read(file.as_deref().unwrap_or("/etc/resolv.conf")).unwrap_or_default();
+        // A pod may not see that file, but kubelet has then made its /etc/resolv.conf from it.
+        let text = file
+            .and_then(|file| self.host.read(file).ok())
+            .or_else(|| self.host.read("/etc/resolv.conf").ok())
+            .unwrap_or_default();
         let line = text.lines().rev().find_map(|line| line.strip_prefix("search")).unwrap_or_default();
         line.split_whitespace()
             .map(|domain| domain.trim_matches('.').to_owned())

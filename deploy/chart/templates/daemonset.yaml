@@ -64,22 +64,23 @@ spec:
             - run
             - --log-format={{ .Values.logFormat }}
             - --set=metrics.listen={{ .Values.metrics.address }}:{{ .Values.metrics.port }}
-            {{- if and $pins .Values.pin.dockerSocket }}
-            - --set=pin.docker_endpoint=/host/docker/{{ base .Values.pin.dockerSocket }}
-            {{- end }}
           # These are variables and not flags so that they also hold under `kubectl exec`.
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            - {name: CONTAINER_RUNTIME_ENDPOINT, value: {{ quote .Values.host.runtimeSocket }}}
+            - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/{{ base .Values.host.runtimeSocket }}}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
+            {{- if and $pins .Values.pin.dockerSocket }}
+            - {name: BILGEPUMP_DOCKER_ENDPOINT, value: /host/docker/{{ base .Values.pin.dockerSocket }}}
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           # The host port also keeps a second agent off the node.
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}, hostPort: {{ .Values.metrics.port }}}
-          {{- $probed := ternary (trimAll "[]" .Values.metrics.address) "" (not (has .Values.metrics.address (list "0.0.0.0" "[::]"))) }}
+          {{- $probed := .Values.metrics.address | replace "[::]" "" | trimAll "[]" }}
+          {{- if eq $probed "0.0.0.0" }}{{ $probed = "127.0.0.1" }}{{ end }}
           # /healthz asks nothing of the runtime or the API server. A sunk node could not restart the agent.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics{{ with $probed }}, host: {{ quote . }}{{ end }}}
@@ -108,7 +109,7 @@ spec:
             {{- end }}
           # A folder that holds other pods' mounts needs HostToContainer, or this pod would keep them alive.
           volumeMounts:
-            - {name: runtime, mountPath: {{ dir .Values.host.runtimeSocket | quote }}, readOnly: true, mountPropagation: HostToContainer}
+            - {name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /var/lib/bilgepump}
             - {name: pod-logs, mountPath: {{ quote $podLogs }}, readOnly: true}
             - {name: cluster-config, mountPath: /etc/bilgepump-cluster, readOnly: true}
@@ -133,7 +134,7 @@ spec:
         {{- end }}
         {{- if $pins }}
         {{- range $index, $dir := .Values.pin.kubeletDirs }}
-        - {name: kubelet-{{ $index }}, hostPath: {path: {{ quote $dir }}, type: Directory}}
+        - {name: kubelet-{{ $index }}, hostPath: {path: {{ quote $dir }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- with .Values.pin.dockerSocket }}
         - {name: docker, hostPath: {path: {{ dir . | quote }}, type: Directory}}
