@@ -15,9 +15,6 @@ use crate::support::sim::Sim;
 use crate::support::{CAP, TOKIO, until};
 use crate::{Target, median_of_three, quantile, row, seconds};
 
-/// Long enough to hold whatever the daemon does only every few minutes.
-const IDLE_WINDOW: Duration = Duration::from_secs(300);
-
 pub fn run(version: &'static str) {
     let node = fixture::node(version, Level::OverTheCap);
     let (cri, sim) = (node.cri(), fixture::api(&node, PODS));
@@ -30,7 +27,7 @@ pub fn run(version: &'static str) {
     let what = format!("Listing {} containers, {}% of the cap", containers.len(), share as f64 / 10.0);
     let target = Target::AtLeast(if version == "1.6" { 10.0 } else { 20.0 });
     row(&what, &format!("{per_sandbox:.1} s"), &format!("{listing:.2} s"), (per_sandbox / listing, "×"), target);
-    idle_daemon(&node, &fixture::api(&node, containers.len()), "over the cap", IDLE_WINDOW);
+    idle_daemon(&node, &fixture::api(&node, containers.len()), "over the cap");
     crictl(&node, "over the cap");
     let (concurrency, bare) = best_bare_rate(&cri, &containers, if version == "1.6" { 480 } else { 144 });
     drop(node);
@@ -51,7 +48,7 @@ pub fn run(version: &'static str) {
     row("Removals over the cap", &baseline, &format!("{rate:.0}/s"), (100.0 * rate / bare, "%"), Target::AtLeast(80.0));
 
     let node = fixture::node(version, Level::UnderTheCap);
-    idle_daemon(&node, &fixture::api(&node, PODS), "at 88%", Duration::from_secs(60));
+    idle_daemon(&node, &fixture::api(&node, PODS), "at 88%");
     pacing(&node);
     crictl(&node, "under the cap");
 }
@@ -88,20 +85,20 @@ fn for_rounds(cri: &Cri, rounds: u32) -> Vec<f64> {
     like_kubelet(cri, |_, _| left.next().is_some())
 }
 
-fn idle_daemon(node: &Node, sim: &Sim, level: &str, window: Duration) {
+fn idle_daemon(node: &Node, sim: &Sim, level: &str) {
     let runtime_cpu = |work: &dyn Fn()| {
         let cpu = || node.service("containerd", |containerd| containerd.cpu_seconds());
         let (before, elapsed) = (cpu(), seconds(work));
         1000.0 * (cpu() - before) / elapsed
     };
-    // Go collects garbage every two minutes even when nothing happens.
-    let background = runtime_cpu(&|| sleep(Duration::from_secs(30)));
-    let kubelet = runtime_cpu(&|| drop(for_rounds(&node.cri(), 30))) - background;
+    let background = runtime_cpu(&|| sleep(Duration::from_secs(20)));
+    let kubelet = runtime_cpu(&|| drop(for_rounds(&node.cri(), 20))) - background;
     let daemon = Daemon::start(&mut sim.command("run --dry-run"), None);
     until("the daemon is ready", || daemon.http.is_ready());
+    // From just after one pass to just after the fourth.
     daemon.http.await_pass();
     let requests = sim.world().api_requests.len();
-    let ours = runtime_cpu(&|| sleep(window)) - background;
+    let ours = runtime_cpu(&|| (0..2).for_each(|_| daemon.http.await_pass())) - background;
     let (baseline, ours_text) = (format!("{kubelet:.0} millicores"), format!("{ours:.0} millicores"));
     row(
         &format!("Runtime CPU of an idle daemon, {level}"),

@@ -12,7 +12,7 @@ use crate::cri::{CAP, Container, ContainerState, Error, Known, PodUid, Runtime, 
 /// The most that one inventory spends on exit statuses. The next one goes on with the rest.
 const EXITS_BUDGET: Duration = Duration::from_secs(30);
 const RESCUE_BUDGET: Duration = Duration::from_millis(250);
-const REUSE: Duration = Duration::from_mins(10);
+const REUSE: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -29,15 +29,18 @@ pub struct Lister {
 }
 
 impl Lister {
-    /// The last inventory, if it was over the cap and neither list's size has changed by a byte. That is
-    /// far cheaper to ask than reading them, but it misses a container's exit, so nothing may be removed by it.
+    /// The last inventory, if it was over the cap, neither list's size has changed by a byte, and no
+    /// container has moved on. That is far cheaper to ask than reading the lists. It would miss one record
+    /// in place of another, so nothing may be removed by it.
     pub async fn unchanged(&self, runtime: &Runtime) -> Option<Arc<Inventory>> {
-        let last = self
-            .previous
-            .as_ref()
-            .filter(|last| last.bytes().over_cap() && last.gap().is_none() && last.began.elapsed() < REUSE)?;
-        let same = runtime.list_size::<Container>().await? == last.bytes().containers
-            && runtime.list_size::<Sandbox>().await? == last.bytes().sandboxes;
+        let usable =
+            |last: &&Arc<Inventory>| last.bytes().over_cap() && last.gap().is_none() && last.began.elapsed() < REUSE;
+        let last = self.previous.as_ref().filter(usable)?;
+        let sizes = (runtime.list_size::<Container>().await?, runtime.list_size::<Sandbox>().await?);
+        let mut same = sizes == (last.bytes().containers, last.bytes().sandboxes);
+        for container in last.containers().filter(|container| container.state != ContainerState::Exited) {
+            same = same && runtime.container_status(&container.id).await.ok()??.state == container.state;
+        }
         same.then(|| last.clone())
     }
 

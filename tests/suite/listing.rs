@@ -145,6 +145,9 @@ fn an_idle_daemon_over_the_cap_reads_the_lists_again_only_for_a_change_or_a_remo
     assert_eq!(sim.world().count_calls("ListStream"), 1);
     sim.world().add("live", Pod::live());
     daemon.http.await_metric("containers", |containers| containers == 18.0);
+    let all: Vec<String> = sim.world().containers.keys().cloned().collect();
+    all.iter().for_each(|id| sim.world().set_state(id, ContainerState::ContainerExited));
+    daemon.http.await_metric(r#"containers{state="exited"}"#, |exited| exited == 18.0);
 
     sim.world().calls.clear();
     sim.configure("");
