@@ -29,11 +29,16 @@ pub fn on_an_ordinary_node() {
     row("CPU", "", "", (millicores, " millicores"), Target::AtMost(3.0));
 }
 
-/// The time of `status`, which is one whole pass, and the peak memory of a daemon over several.
-fn pass(flavor: Flavor, containers: usize, per_pod: usize) -> (f64, f64) {
+fn filled(flavor: Flavor, containers: usize, per_pod: usize) -> Sim {
     let sim = Sim::new(flavor);
     let pod = Pod { containers: per_pod, container_padding: 60, labels: JOB_LABELS, ..Pod::young() };
     sim.world().add_many("job", containers / per_pod, pod);
+    sim
+}
+
+/// The time of `status`, which is one whole pass, and the peak memory of a daemon over several.
+fn pass(flavor: Flavor, containers: usize, per_pod: usize) -> (f64, f64) {
+    let sim = filled(flavor, containers, per_pod);
     let took = median_of_three(|| drop(sim.bilgepump("status").says("Over the cap")));
     let daemon = Daemon::start(&mut sim.command("run --dry-run --set gc.interval=1s"), None);
     until("the daemon is ready", || daemon.http.is_ready());
@@ -51,10 +56,25 @@ pub fn at_scale() {
         row(&what, &format!("{small:.2} s"), &format!("{large:.2} s"), (large / small, "×"), Target::AtMost(12.0));
         row("Its peak memory", "", "", (memory, " MiB"), Target::AtMost(200.0));
     }
+}
+
+/// Shapes that cost more than the fixture's. The default `runtime.max_records` is 300,000.
+pub fn at_the_limits() {
     let (_, memory) = pass(CONTAINERD_2, 23_000, 1);
     row("Peak memory with 23,000 pods of one container", "", "", (memory, " MiB"), Target::AtMost(64.0));
     let (_, memory) = pass(CONTAINERD_2_4, 250_000, 3);
     row("Peak memory with 250,000 containers in 83,333 pods", "", "", (memory, " MiB"), Target::AtMost(200.0));
+    let (_, memory) = pass(CRI_O_1_36, 299_990, 1);
+    row("Peak memory at the limit, with 300,000 pods of one container", "", "", (memory, " MiB"), Target::None);
+
+    let sim = filled(CRI_O_1_36, 600_000, PER_POD);
+    let took = seconds(|| drop(sim.bilgepump("status").exits(1).says("runtime.max_records")));
+    row("`status` refuses 600,000 containers after", "", "", (took, " s"), Target::None);
+    let daemon = Daemon::start(&mut sim.command("run"), None);
+    daemon.http.await_metric("removed_pods_total", |pods| pods > 0.0);
+    daemon.http.await_pass();
+    let what = "Peak memory of a daemon that is removing some of them";
+    row(what, "", "", (daemon.process.mebibytes("VmHWM"), " MiB"), Target::None);
 }
 
 pub fn under_a_flood() {

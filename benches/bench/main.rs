@@ -17,11 +17,12 @@ use std::time::Instant;
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 8] = [
         ("containerd-1.6", || runtime::run("1.6")),
         ("containerd-2", || runtime::run("2")),
         ("node", agent::on_an_ordinary_node),
         ("simulated", agent::at_scale),
+        ("limits", agent::at_the_limits),
         ("http", agent::under_a_flood),
         ("pin", pin::run),
         ("soak", soak::run),

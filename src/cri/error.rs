@@ -20,8 +20,7 @@ pub enum ErrorKind {
     TooLarge {
         /// The reply's true size, where the error gave it.
         size: Option<u64>,
-        /// The runtime would not send it, so raising our own limit cannot help.
-        by_runtime: bool,
+        limit: Limit,
     },
     NotFound,
     /// Someone else is removing the same record.
@@ -29,6 +28,16 @@ pub enum ErrorKind {
     Timeout,
     Unreachable,
     Other,
+}
+
+/// What a reply was too large for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// The runtime would not send it, so raising our own limit cannot help.
+    Sending,
+    Receiving,
+    /// `runtime.max_records`, which no other way of listing gets around.
+    Records,
 }
 
 impl Error {
@@ -47,18 +56,24 @@ impl Error {
     pub fn is_too_large(&self) -> bool {
         matches!(self.kind, ErrorKind::TooLarge { .. })
     }
+
+    pub fn is_too_many(&self) -> bool {
+        matches!(self.kind, ErrorKind::TooLarge { limit: Limit::Records, .. })
+    }
 }
 
 fn classify(status: &Status) -> ErrorKind {
     let text = status.message();
-    let too_large = |size_follows: &str, by_runtime: bool| ErrorKind::TooLarge {
+    let too_large = |size_follows: &str, limit: Limit| ErrorKind::TooLarge {
         size: text.split_once(size_follows).and_then(|(_, rest)| rest.split(' ').next()?.parse().ok()),
-        by_runtime,
+        limit,
     };
     match status.code() {
-        Code::ResourceExhausted if text.contains("larger than max") => too_large("larger than max (", true),
-        Code::ResourceExhausted if text.contains("size limit") => ErrorKind::TooLarge { size: None, by_runtime: false },
-        Code::OutOfRange if text.contains("length too large") => too_large("found ", false),
+        Code::ResourceExhausted if text.contains("larger than max") => too_large("larger than max (", Limit::Sending),
+        Code::ResourceExhausted if text.contains("size limit") => {
+            ErrorKind::TooLarge { size: None, limit: Limit::Receiving }
+        }
+        Code::OutOfRange if text.contains("length too large") => too_large("found ", Limit::Receiving),
         // CRI-O sends this as NotFound, though the record may well exist.
         _ if text.contains("Multiple IDs found") => ErrorKind::Other,
         Code::NotFound => ErrorKind::NotFound,
@@ -77,33 +92,33 @@ mod tests {
 
     #[test]
     fn every_wording_of_too_large_gives_up_the_true_size() {
-        for (code, text, size, by_runtime) in [
+        for (code, text, size, limit) in [
             (
                 Code::ResourceExhausted,
                 "grpc: trying to send message larger than max (17000000 vs. 16777216)",
                 Some(17_000_000),
-                true,
+                Limit::Sending,
             ),
             (
                 Code::ResourceExhausted,
                 "trying to send message larger than max (90000000 vs. 83886080)",
                 Some(90_000_000),
-                true,
+                Limit::Sending,
             ),
             (
                 Code::OutOfRange,
                 "Error, decoded message length too large: found 17000001 bytes, the limit is: 16777216 bytes",
                 Some(17_000_001),
-                false,
+                Limit::Receiving,
             ),
             (
                 Code::ResourceExhausted,
                 "Error decompressing: size limit, of 16777216 bytes, exceeded while decompressing message",
                 None,
-                false,
+                Limit::Receiving,
             ),
         ] {
-            assert_eq!(classify(&Status::new(code, text)), ErrorKind::TooLarge { size, by_runtime });
+            assert_eq!(classify(&Status::new(code, text)), ErrorKind::TooLarge { size, limit });
         }
     }
 

@@ -18,7 +18,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 use tonic::transport::{Channel, Endpoint};
 
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, Limit};
 pub use known::Known;
 pub use list::{Envelope, Filter, Record};
 pub use locate::Locator;
@@ -176,7 +176,7 @@ impl Runtime {
             return Ok(());
         }
         let message = format!("more than runtime.max_records ({}) in one list", self.limits.records);
-        Err(self.error(ErrorKind::TooLarge { size, by_runtime: true }, call, &message))
+        Err(self.error(ErrorKind::TooLarge { size, limit: Limit::Records }, call, &message))
     }
 
     fn error(&self, kind: ErrorKind, call: &'static str, message: &str) -> Error {

@@ -4,6 +4,7 @@
 //! whole and can be collected, which shrinks the list for the next pass.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use tracing::debug;
@@ -15,6 +16,8 @@ use crate::cri::{Container, Filter, PodUid, Record, Runtime, Sandbox, SandboxId}
 const CALLS_AT_ONCE: usize = 4;
 /// After this many failures the runtime is taken to be in trouble, and is left in peace.
 const PATIENCE: usize = 3;
+/// A list that cannot be held whole is worth only enough calls to give a sweep some work.
+const SAMPLE: Duration = Duration::from_secs(5);
 
 /// Which pods were listed whole. A set is `None` if its list is complete anyway.
 #[derive(Default)]
@@ -74,28 +77,27 @@ async fn ask_each<R: Record, K: Eq + std::hash::Hash>(
     // A set's order is random, so a pass that stops at the limit sees other pods the next time.
     let mut replies =
         stream::iter(keys).map(|key| async move { (runtime.list(filter(&key)).await, key) }).buffered(CALLS_AT_ONCE);
-    let (mut answered, mut found, mut failures) = (HashSet::new(), Vec::new(), 0);
+    let (mut answered, mut found, mut failures, began) = (HashSet::new(), Vec::new(), 0, Instant::now());
     while let Some((reply, key)) = replies.next().await {
         match reply {
             Ok(records) => {
                 let room = runtime.limits().records.saturating_sub(held.len() + found.len());
                 let (again, new): (Vec<R>, Vec<R>) = records.into_iter().partition(|record| held.contains(record.id()));
                 if new.len() > room {
-                    listing.measure.incomplete =
-                        Some(format!("it has more than runtime.max_records ({})", runtime.limits().records));
-                    continue;
+                    listing.overflow(runtime);
+                } else {
+                    listing.replace(again);
+                    found.extend(new);
+                    answered.insert(key);
                 }
-                listing.replace(again);
-                found.extend(new);
-                answered.insert(key);
             }
             Err(error) => {
                 debug!(%error, "cannot list one pod's records");
                 failures += usize::from(!error.is_too_large());
-                if failures >= PATIENCE {
-                    break;
-                }
             }
+        }
+        if failures >= PATIENCE || (listing.crowded && began.elapsed() > SAMPLE) {
+            break;
         }
     }
     listing.add(found);

@@ -1,9 +1,11 @@
 //! The ways to read one list, tried from the cheapest on. `docs/listing.md` says which works where.
 
+use std::cell::Cell;
+
 use tracing::debug;
 
 use super::Measure;
-use crate::cri::{CAP, Envelope, Error, ErrorKind, Filter, Known, Record, Runtime};
+use crate::cri::{CAP, Envelope, Error, ErrorKind, Filter, Known, Limit, Record, Runtime};
 use crate::text::named_enum;
 
 named_enum! {
@@ -36,11 +38,14 @@ pub struct Listing<R> {
     /// Free of duplicates.
     pub records: Vec<R>,
     pub measure: Measure,
+    /// Whether it has more records than we may hold, so that no effort can complete it.
+    pub crowded: bool,
 }
 
 impl<R: Record> Listing<R> {
     fn new(way: Way, records: Vec<R>, refused: u64) -> Self {
-        let mut listing = Self { records: Vec::new(), measure: Measure { bytes: refused, way, incomplete: None } };
+        let measure = Measure { bytes: refused, way, incomplete: None };
+        let mut listing = Self { records: Vec::new(), measure, crowded: false };
         listing.add(records);
         if way.measures() {
             listing.measure.bytes = listing.bytes_found();
@@ -74,6 +79,11 @@ impl<R: Record> Listing<R> {
         self.measure.incomplete.is_none()
     }
 
+    pub fn overflow(&mut self, runtime: &Runtime) {
+        self.crowded = true;
+        self.measure.incomplete = Some(format!("it has more than runtime.max_records ({})", runtime.limits().records));
+    }
+
     /// Scales estimated sizes so that they add up to the measured one.
     fn calibrate(&mut self) {
         let scale = self.measure.bytes as f64 / self.bytes_found().max(1) as f64;
@@ -90,7 +100,7 @@ pub async fn read<R: Record>(
     known: &Known<'_, R>,
     store: impl Future<Output = Result<Vec<R>, Error>>,
 ) -> Result<Listing<R>, Error> {
-    let mut store = Some(store);
+    let (mut store, crowded) = (Some(store), Cell::new(false));
     let mut attempt = async |way: Way| {
         let records = match way {
             Way::Stream => runtime.stream(known).await,
@@ -99,6 +109,7 @@ pub async fn read<R: Record>(
             Way::Store => store.take()?.await,
             Way::Plain | Way::Split => return None,
         };
+        crowded.set(records.as_ref().is_err_and(Error::is_too_many));
         records.inspect_err(|error| debug!(%way, %error, "this way of listing does not work")).ok()
     };
 
@@ -113,21 +124,25 @@ pub async fn read<R: Record>(
         return Ok(listing);
     }
 
-    let (size, by_runtime) = match runtime.list_in(Envelope::Capped, Filter::all(), known).await {
+    let (size, limit) = match runtime.list_in(Envelope::Capped, Filter::all(), known).await {
         Ok(records) => return Ok(Listing::new(Way::Plain, records, 0)),
-        Err(Error { kind: ErrorKind::TooLarge { size, by_runtime }, .. }) => (size.unwrap_or(CAP + 1), by_runtime),
+        Err(Error { kind: ErrorKind::TooLarge { size, limit }, .. }) => (size.unwrap_or(CAP + 1), limit),
         Err(error) => return Err(error),
     };
+    crowded.set(crowded.get() || limit == Limit::Records);
     let fits = size <= runtime.limits().message_size;
     let ladder = [
         (Way::Store, last == Way::Store),
         (Way::Stream, true),
-        (Way::Larger, fits && !by_runtime),
+        (Way::Larger, fits && limit == Limit::Receiving),
         (Way::Gzip, fits),
         (Way::Store, true),
     ];
     for (way, worth_trying) in ladder {
-        if worth_trying && let Some(records) = attempt(way).await {
+        if worth_trying
+            && !crowded.get()
+            && let Some(records) = attempt(way).await
+        {
             let mut listing = Listing::new(way, records, size);
             if way == Way::Store {
                 listing.calibrate();
@@ -135,7 +150,11 @@ pub async fn read<R: Record>(
             return Ok(listing);
         }
     }
-    by_state(runtime, size).await
+    let mut listing = by_state(runtime, size).await?;
+    if crowded.get() && !listing.is_complete() {
+        listing.overflow(runtime);
+    }
+    Ok(listing)
 }
 
 async fn by_state<R: Record>(runtime: &Runtime, size: u64) -> Result<Listing<R>, Error> {
