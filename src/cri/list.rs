@@ -19,6 +19,12 @@ mod wire {
     include!(concat!(env!("OUT_DIR"), "/runtime.v1.rs"));
 }
 
+impl wire::Page {
+    fn size(&self) -> u64 {
+        self.items.iter().map(|item| wire_size(item.len())).sum()
+    }
+}
+
 /// A container or a sandbox.
 pub trait Record: Clone + Send + Sync + 'static {
     type Id: AsRef<str> + Clone + Ord + Hash + Send + Sync;
@@ -86,8 +92,8 @@ impl Runtime {
 
     /// The size of kubelet's own call, on either side of the cap.
     pub async fn list_size<R: Record>(&self) -> Option<u64> {
-        match self.list::<R>(Filter::all()).await {
-            Ok(records) => Some(records.iter().map(R::bytes).sum()),
+        match self.page::<R>(Envelope::Capped, Filter::all()).await {
+            Ok(page) => Some(page.size()),
             Err(Error { kind: ErrorKind::TooLarge { size, .. }, .. }) => size,
             Err(_) => None,
         }
@@ -99,6 +105,12 @@ impl Runtime {
         filter: Filter<R>,
         known: &Known<'_, R>,
     ) -> Result<Vec<R>, Error> {
+        let mut records = Vec::new();
+        self.decode_page(self.page(envelope, filter).await?, &mut Decoder::default(), known, &mut records).await?;
+        Ok(records)
+    }
+
+    async fn page<R: Record>(&self, envelope: Envelope, filter: Filter<R>) -> Result<wire::Page, Error> {
         let limit = if envelope == Envelope::Capped { CAP } else { self.limits.message_size };
         let mut grpc = self.grpc(limit);
         if envelope == Envelope::Gzip {
@@ -110,10 +122,7 @@ impl Runtime {
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
             grpc.unary(request, path(R::LIST_CALL)?, ProstCodec::default()).await
         };
-        let page = self.within(self.limits.timeout, R::LIST_CALL, call).await?.into_inner();
-        let mut records = Vec::new();
-        self.decode_page(page, &mut Decoder::default(), known, &mut records).await?;
-        Ok(records)
+        Ok(self.within(self.limits.timeout, R::LIST_CALL, call).await?.into_inner())
     }
 
     /// The whole list as a stream of batches. A stream that breaks gives an error, not a short list.
@@ -140,8 +149,7 @@ impl Runtime {
         known: &Known<'_, R>,
         records: &mut Vec<R>,
     ) -> Result<(), Error> {
-        let size = page.items.iter().map(|item| wire_size(item.len())).sum();
-        self.check_count(R::LIST_CALL, records.len() + page.items.len(), Some(size))?;
+        self.check_count(R::LIST_CALL, records.len() + page.items.len(), Some(page.size()))?;
         records.reserve(page.items.len());
         for item in page.items {
             let record = R::decode(item, decoder, known)
