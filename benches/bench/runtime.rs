@@ -18,8 +18,9 @@ use crate::{Target, median_of_three, quantile, row, seconds};
 pub fn run(version: &'static str) {
     let node = fixture::node(version, Level::OverTheCap);
     let (cri, sim) = (node.cri(), fixture::api(&node, PODS));
-    let mut containers = Vec::new();
-    let per_sandbox = seconds(|| containers = list_by_sandbox(&cri));
+    let mut pods = Vec::new();
+    let per_sandbox = seconds(|| pods = list_by_sandbox(&cri));
+    let containers: Vec<String> = pods.iter().flat_map(|pod| pod.containers.clone()).collect();
     let listing = median_of_three(|| {
         assert_eq!(sim.bilgepump("list containers -q").ok().stdout.lines().count(), containers.len())
     });
@@ -30,6 +31,7 @@ pub fn run(version: &'static str) {
     idle_daemon(&node, &fixture::api(&node, containers.len()), "over the cap");
     crictl(&node, "over the cap");
     let (concurrency, bare) = best_bare_rate(&cri, &containers, if version == "1.6" { 480 } else { 144 });
+    let whole = bare_rate_by_pod(&cri, &pods[PODS - if version == "1.6" { 48 } else { 12 }..], concurrency);
     drop(node);
 
     let node = fixture::node(version, Level::OverTheCap);
@@ -44,8 +46,16 @@ pub fn run(version: &'static str) {
         let (what, baseline) = (format!("Rescue, against {what} and then one at a time"), listing + one_at_a_time);
         row(&what, &format!("{baseline:.1} s"), &format!("{rescue:.1} s"), (baseline / rescue, "× sooner"), target);
     }
-    let baseline = format!("{bare:.0}/s, {concurrency} at once");
-    row("Removals over the cap", &baseline, &format!("{rate:.0}/s"), (100.0 * rate / bare, "%"), Target::AtLeast(80.0));
+    for (what, bare, target) in [
+        ("of containers alone", bare, Target::AtLeast(80.0)),
+        ("that also stop and remove the sandboxes", whole, Target::None),
+    ] {
+        let (what, baseline) = (
+            format!("Containers removed over the cap, against bare calls {what}"),
+            format!("{bare:.0}/s, {concurrency} at once"),
+        );
+        row(&what, &baseline, &format!("{rate:.0}/s"), (100.0 * rate / bare, "%"), target);
+    }
 
     let node = fixture::node(version, Level::UnderTheCap);
     idle_daemon(&node, &fixture::api(&node, PODS), "at 88%");
@@ -53,16 +63,19 @@ pub fn run(version: &'static str) {
     crictl(&node, "under the cap");
 }
 
-fn list_by_sandbox(cri: &Cri) -> Vec<String> {
+struct Pod {
+    sandbox: String,
+    containers: Vec<String>,
+}
+
+fn list_by_sandbox(cri: &Cri) -> Vec<Pod> {
     let list = |sandbox: v1::PodSandbox| {
-        let filter = Some(v1::ContainerFilter { pod_sandbox_id: sandbox.id, ..Default::default() });
-        TOKIO
-            .block_on(cri.client().list_containers(v1::ListContainersRequest { filter }))
-            .unwrap()
-            .into_inner()
-            .containers
+        let filter = Some(v1::ContainerFilter { pod_sandbox_id: sandbox.id.clone(), ..Default::default() });
+        let listed = TOKIO.block_on(cri.client().list_containers(v1::ListContainersRequest { filter })).unwrap();
+        let containers = listed.into_inner().containers.into_iter().map(|container| container.id).collect();
+        Pod { sandbox: sandbox.id, containers }
     };
-    cri.sandboxes().unwrap().into_iter().flat_map(list).map(|container| container.id).collect()
+    cri.sandboxes().unwrap().into_iter().map(list).collect()
 }
 
 /// Lists once a second, as kubelet does, while `more` holds. Gives each round's seconds.
@@ -128,17 +141,40 @@ async fn remove(cri: &Cri, id: &str) {
     cri.client().remove_container(v1::RemoveContainerRequest { container_id: id.into() }).await.unwrap();
 }
 
-/// Kubelet's list runs beside these too, as it does beside the sweep.
+/// The seconds that calls take with kubelet's list running beside them, as it does beside a sweep.
+fn beside_kubelet(cri: &Cri, calls: impl Future<Output = ()> + Send) -> f64 {
+    scope(|scope| {
+        let calling = scope.spawn(|| seconds(|| TOKIO.block_on(calls)));
+        like_kubelet(cri, |_, _| !calling.is_finished());
+        calling.join().unwrap()
+    })
+}
+
 fn best_bare_rate(cri: &Cri, containers: &[String], batch: usize) -> (usize, f64) {
     let rate = |(concurrency, ids): (usize, &[String])| {
-        scope(|scope| {
-            let all = stream::iter(ids).for_each_concurrent(concurrency, |id| remove(cri, id));
-            let removing = scope.spawn(|| seconds(|| TOKIO.block_on(all)));
-            like_kubelet(cri, |_, _| !removing.is_finished());
-            (concurrency, batch as f64 / removing.join().unwrap())
-        })
+        let calls = stream::iter(ids).for_each_concurrent(concurrency, |id| remove(cri, id));
+        (concurrency, batch as f64 / beside_kubelet(cri, calls))
     };
     [1, 4, 16, 64].into_iter().zip(containers.chunks(batch)).map(rate).max_by(|a, b| a.1.total_cmp(&b.1)).unwrap()
+}
+
+/// The calls that the contract requires for these pods, with no check and no journal.
+fn bare_rate_by_pod(cri: &Cri, pods: &[Pod], concurrency: usize) -> f64 {
+    let stop = async |pod: &Pod| {
+        let request = v1::StopPodSandboxRequest { pod_sandbox_id: pod.sandbox.clone() };
+        cri.client().stop_pod_sandbox(request).await.unwrap();
+    };
+    let finish = async |pod: &Pod| {
+        let request = v1::RemovePodSandboxRequest { pod_sandbox_id: pod.sandbox.clone() };
+        cri.client().remove_pod_sandbox(request).await.unwrap();
+    };
+    let containers: Vec<&String> = pods.iter().flat_map(|pod| &pod.containers).collect();
+    let calls = async {
+        stream::iter(pods).for_each_concurrent(concurrency, stop).await;
+        stream::iter(&containers).for_each_concurrent(concurrency, |id| remove(cri, id)).await;
+        stream::iter(pods).for_each_concurrent(concurrency, finish).await;
+    };
+    containers.len() as f64 / beside_kubelet(cri, calls)
 }
 
 fn rescue_one_at_a_time(cri: &Cri, containers: &[String]) -> f64 {

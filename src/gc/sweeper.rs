@@ -15,7 +15,7 @@ use crate::backoff::Backoff;
 use crate::cri::{ErrorKind, PodUid, Runtime};
 
 /// How many pods go at once when it is urgent. More gains little, and starves kubelet.
-const LANES: u32 = 8;
+const LANES: u32 = 16;
 /// A call that takes this long gives up its lane, so that a stuck pod holds up no other.
 const STALLED: Duration = Duration::from_secs(3);
 /// With this many pods stuck at once, it is the runtime that is.
