@@ -139,7 +139,7 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 320Mi
+              memory: 640Mi
             requests:
               cpu: 5m
               memory: 64Mi

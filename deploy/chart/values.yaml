@@ -56,7 +56,7 @@ openshift: false
 # There is no CPU limit, which would slow a rescue.
 resources:
   requests: {cpu: 5m, memory: 64Mi}
-  limits: {memory: 320Mi}
+  limits: {memory: 640Mi}
 
 nodeSelector:
   kubernetes.io/os: linux

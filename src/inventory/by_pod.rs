@@ -107,6 +107,9 @@ async fn ask_each<R: Record, K: Eq + std::hash::Hash>(
 /// Marks the listing complete if the records found add up to the size that the runtime reports.
 /// Records come and go meanwhile, so the size before or after the calls will do.
 async fn accounted_for<R: Record>(runtime: &Runtime, listing: &mut Listing<R>) -> bool {
+    if listing.crowded {
+        return false;
+    }
     let size_now = runtime.list_size::<R>().await;
     let found = listing.bytes_found();
     // Only an exact match proves it: a surplus of new records could hide a missing one.
