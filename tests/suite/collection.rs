@@ -104,9 +104,10 @@ fn over_the_cap_the_pod_that_frees_most_goes_first_however_young() {
     sim.world().add_many("small", 50, Pod::old());
     sim.world().add_many("live", 15, Pod::live().fat());
     let fat = sim.world().add("fat", Pod { finished_at: now(), ..Pod::old().fat() });
-    sim.world().on_call(|world, call| {
-        // Pods begin in order, but several at once. Hold all but the first to see which that is.
-        (call.name == "StopPodSandbox" && world.count_calls("Stop") > 7)
+    let spared = fat.clone();
+    sim.world().on_call(move |world, call| {
+        // Sixteen pods begin at once, and the first refusal ends that round. The fat one has no second chance.
+        (call.name == "StopPodSandbox" && (call.id != spared || world.count_calls("Stop") > 16))
             .then(|| Fault::Fail(Status::unavailable("enough")))
     });
     sim.bilgepump("sweep").says("Safe removals are not enough").says("batch/live-").says("a container is running");

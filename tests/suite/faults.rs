@@ -42,10 +42,21 @@ fn journalled(node: &Node) -> Vec<String> {
 #[test]
 #[ignore = "real node"]
 fn killed_at_fifty_random_points_it_strands_no_pod_and_journals_every_container() {
-    let (node, containers) = dead_pods("2", 75, 6);
+    let node = Node::with_containerd("2");
+    let mut containers = Vec::new();
     let (mut random, mut interrupted) = (fastrand::Rng::with_seed(1), 0);
     let total = || records(&node).values().sum::<usize>();
-    for _ in 0..50 {
+    // On a busy machine most kills fall between two pods, so it may take more than fifty.
+    for kill in 0.. {
+        if kill >= 50 && interrupted >= 10 {
+            break;
+        }
+        assert!(kill < 500, "only {interrupted} kills fell within a pod");
+        if total() < 70 {
+            let (next, shape) =
+                (containers.len() / 6, Shape { containers: 6, container_padding: 0, sandbox_padding: 0 });
+            containers.extend(node.cri().fill(next..next + 20, shape).containers);
+        }
         let goal = total().saturating_sub(random.usize(1..6));
         let sweep = Process::spawn(node.command(product()).arg("sweep").args(NOW.split(' ')));
         promptly("the sweep has got that far", || total() <= goal);
@@ -59,7 +70,7 @@ fn killed_at_fifty_random_points_it_strands_no_pod_and_journals_every_container(
             });
         }
     }
-    assert!(interrupted >= 10, "only {interrupted} kills fell within a pod");
+    containers.sort();
     node.bilgepump(&format!("sweep {NOW}")).ok();
     let mut journalled = journalled(&node);
     journalled.dedup();

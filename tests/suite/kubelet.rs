@@ -137,17 +137,21 @@ fn with_the_daemon_at_its_defaults_a_flood_of_young_pods_never_reaches_the_cap()
     let cluster = Cluster::up("2");
     let daemon = cluster.daemon("");
     let (mut made, mut peak) = (0, 0);
-    eventually("a cap and a half of pods have succeeded", || {
+    let mut top_up = || {
         peak = peak.max(cluster.cri().sizes()[1]);
         let done = cluster.count("Succeeded");
-        // Pods that have not finished are nobody's to remove, so only twenty run at once.
-        let more = made..(done + 20).min(102);
+        // Pods under a minute old go only past 90% of the cap, so no burst may be larger than the rest.
+        let more = made..(done + 4).min(102);
         if !more.is_empty() {
             made = more.end;
             cluster.create(&more.map(|number| fat(task(&format!("job-{number}"), "true"))).collect::<Vec<_>>());
         }
-        (done == 102).then_some(())
-    });
+        done
+    };
+    // A cap and a half, in thirds.
+    for goal in [34, 68, 102] {
+        until(&format!("{goal} pods have succeeded"), || top_up() >= goal);
+    }
     assert!((CAP / 2..CAP).contains(&peak), "{peak}");
     assert!(!cluster.service("kubelet", |kubelet| kubelet.log()).contains("larger than max"));
     assert!(daemon.http.metric(r#"removed_pods_total{reason="pressure"}"#) >= 34.0);
