@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::*;
 use crate::support::process::{product, run};
-use crate::support::{CAP, eventually, until};
+use crate::support::{CAP, until};
 
 fn with_init(mut pod: Value, init: Value) -> Value {
     pod["spec"]["initContainers"] = json!([init]);
