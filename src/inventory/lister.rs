@@ -36,12 +36,17 @@ impl Lister {
         let usable =
             |last: &&Arc<Inventory>| last.bytes().over_cap() && last.gap().is_none() && last.began.elapsed() < REUSE;
         let last = self.previous.as_ref().filter(usable)?;
-        let sizes = (runtime.list_size::<Container>().await?, runtime.list_size::<Sandbox>().await?);
-        let mut same = sizes == (last.bytes().containers, last.bytes().sandboxes);
-        for container in last.containers().filter(|container| container.state != ContainerState::Exited) {
-            same = same && runtime.container_status(&container.id).await.ok()??.state == container.state;
+        if runtime.list_size::<Container>().await? != last.bytes().containers
+            || runtime.list_size::<Sandbox>().await? != last.bytes().sandboxes
+        {
+            return None;
         }
-        same.then(|| last.clone())
+        for container in last.containers().filter(|container| container.state != ContainerState::Exited) {
+            if runtime.container_status(&container.id).await.ok()??.state != container.state {
+                return None;
+            }
+        }
+        Some(last.clone())
     }
 
     /// `hints` gives pods to look for, should a list be readable only pod by pod.
