@@ -124,14 +124,16 @@ fn one_item_larger_than_the_cap_is_reported_and_the_rest_is_still_freed() {
 
 #[test]
 fn past_the_limit_on_records_it_says_so_and_frees_pod_by_pod() {
-    let sim = Sim::new(CONTAINERD_2_4);
-    sim.world().add_many("job", 60, Pod::old());
-    sim.world().add("live", Pod::live());
-    sim.configure("runtime.max_records = 20");
-    sim.bilgepump("status").exits(1).says("runtime.max_records (20)");
-    assert!(sim.world().calls.iter().all(|call| !call.name.contains("Stream")), "no other way could hold more");
-    sim.bilgepump("sweep").ok();
-    assert_eq!(sim.world().names(), ["live"]);
+    for flavor in [CRI_O, CONTAINERD_2_4] {
+        let sim = Sim::new(flavor);
+        sim.world().add_many("job", 60, Pod::old());
+        sim.world().add("live", Pod::live());
+        sim.configure("runtime.max_records = 20");
+        sim.bilgepump("status").exits(1).says("runtime.max_records (20)");
+        assert!(sim.world().calls.iter().all(|call| !call.name.contains("Stream")), "no other way could hold more");
+        sim.bilgepump("sweep").ok();
+        assert_eq!(sim.world().names(), ["live"]);
+    }
 }
 
 #[test]
