@@ -44,7 +44,9 @@ pub fn in_guest(body: impl FnOnce()) {
     }
     let mut guest = Command::new(format!("{ROOT}/tests/rig/guest"));
     guest.env("PATH", search_path("1.6")).args(["env", "BILGEPUMP_GUEST=1"]).arg(std::env::current_exe().unwrap());
-    run(guest.args(["--ignored", "--exact", std::thread::current().name().unwrap()])).ok().says("1 passed");
+    run(guest.args(["--ignored", "--nocapture", "--exact", std::thread::current().name().unwrap()]))
+        .ok()
+        .says("1 passed");
 }
 
 pub struct Node {
