@@ -183,6 +183,8 @@ fn the_daemon_set_collects_follows_its_settings_outlives_containerd_and_pins() {
     apply(&cluster, &render("--set pin.enabled=true,config.pin.cpus=1").ok().stdout);
     await_agent(&cluster, "pin");
     cluster.await_cpus(3379, "1");
+    // Only a pin that the agent has read back can drift.
+    agent.await_metric("etcd_pinned", |pinned| pinned == 1.0);
     cluster.sh(&format!("kill -KILL {}", cluster.pid_on(3379)));
     await_event(&cluster, "EtcdPinDrifted");
 
@@ -271,7 +273,7 @@ fn prometheus_scrapes_every_series_of_the_alerts_and_panels_and_the_near_cap_ale
         series.extend(words.filter(|word| word.starts_with("bilgepump_") || word.starts_with("process_")));
     }
     assert!(series.len() > 15);
-    series.iter().for_each(|name| assert!(query(name) > Some(0), "no series {name}"));
+    series.iter().for_each(|name| until(&format!("{name} is scraped"), || query(name) > Some(0)));
 
     let (_, metrics) = agent(&cluster).get("/metrics").unwrap();
     feed(cluster.command("promtool").args(["check", "metrics"]), &metrics).ok();

@@ -13,7 +13,7 @@ use crate::support::cri::Shape;
 use crate::support::node::{Node, in_guest};
 use crate::support::process::in_network;
 use crate::support::sim::{CRI_O, Pod, Sim};
-use crate::support::{etcd, eventually};
+use crate::support::{etcd, eventually, until};
 
 const PORT: u16 = 3379;
 
@@ -73,8 +73,8 @@ fn it_tells_slots_from_memory_and_sees_the_cni_and_the_api_server_go_and_come_ba
     expect(&cluster, "--kubeconfig /etc/kubernetes/admin.conf --node-name n2", &["node_not_in_cluster"]);
 
     cluster.stop("apiserver");
-    let blind = expect(&cluster, "", &["api_unreachable", "control_plane_down kube-apiserver", "pod_slots_ok"]);
-    assert!(blind.contains("1 of 3 slots"), "{blind}");
+    let blind = ["api_unreachable", "control_plane_down kube-apiserver", "pod_slots_ok"];
+    until("the runtime gives the count of slots", || expect(&cluster, "", &blind).contains("1 of 3 slots"));
     cluster.start_apiserver();
     expect(&cluster, "", &["api_ok", "control_plane_ok kube-apiserver"]);
 }

@@ -1,5 +1,6 @@
 //! Collection against a real kubelet, API server and etcd.
 
+use prost::Message;
 use serde_json::{Value, json};
 
 use crate::support::cluster::*;
@@ -90,9 +91,9 @@ fn after_a_sweep_with_no_retention_and_a_kubelet_restart_nothing_has_run_twice()
 
 /// Takes the sandbox list past the cap with finished pods. The last few are what tips it.
 fn sink(cluster: &Cluster) {
-    cluster.create(&(0..66).map(|number| fat(task(&format!("job-{number}"), "true"))).collect::<Vec<_>>());
-    until("the pods have succeeded", || cluster.count("Succeeded") == 66);
-    cluster.create(&(66..70).map(|number| fat(task(&format!("job-{number}"), "true"))).collect::<Vec<_>>());
+    cluster.create(&(0..64).map(|number| fat(task(&format!("job-{number}"), "true"))).collect::<Vec<_>>());
+    until("the pods have succeeded", || cluster.count("Succeeded") == 64);
+    cluster.create(&(64..70).map(|number| fat(task(&format!("job-{number}"), "true"))).collect::<Vec<_>>());
     until("kubelet's call fails", || cluster.cri().sandboxes().is_err());
 }
 
@@ -106,8 +107,12 @@ fn one_sweep_brings_back_a_node_that_is_not_ready() {
     until("the node is NotReady", || !cluster.is_ready());
     assert!(cluster.service("kubelet", |kubelet| kubelet.log()).contains("message larger than max"));
 
+    // Kubelet comes back in mid-sweep and starts the pods that waited, so those are not the sweep's to count.
+    let began = jiff::Timestamp::now().as_nanosecond();
     cluster.bilgepump("sweep").ok();
-    assert!(cluster.cri().sizes()[1] < CAP * 2 / 5);
+    let left = cluster.cri().sandboxes().unwrap().into_iter().filter(|sandbox| i128::from(sandbox.created_at) < began);
+    let left: usize = left.map(|sandbox| sandbox.encoded_len()).sum();
+    assert!(left < CAP * 2 / 5, "{left} bytes are over the low watermark");
     until("the node is Ready", || cluster.is_ready());
     until("the rest have ended", || cluster.count("Succeeded") + cluster.count("Failed") == 70);
     assert!(cluster.starts().values().all(|&starts| starts == 1), "{:?}", cluster.starts());

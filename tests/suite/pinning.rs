@@ -72,7 +72,10 @@ fn a_static_pod_stays_pinned_as_a_guaranteed_pod_comes_and_goes_and_kubelet_and_
     cluster.sh(&format!("kill -KILL {pid}"));
     until("etcd has restarted", || cluster.pid_on(PORT) != pid);
     repaired(since);
-    cluster.bilgepump("status").ok().says("etcd (pod:kube-system/etcd-n1/etcd) is pinned to CPU 0.");
+    // Kubelet's first reconcile of the new container may yet undo the repair, once.
+    until("status shows the pin", || {
+        cluster.bilgepump("status").ok().stdout.contains("etcd (pod:kube-system/etcd-n1/etcd) is pinned to CPU 0.")
+    });
 
     // With exclusive CPUs of its own it needs no pin.
     let (mut own, pid) = (etcd::pod(PORT), cluster.pid_on(PORT));
