@@ -66,7 +66,8 @@ impl Collector {
         let unhinted = self.witness.snapshot().is_none();
         let mut inventory = self.lister.take(&runtime, depth, || self.witness.known_pods()).await?;
         let mut testimony = self.witness.testify(config, &inventory).await;
-        if unhinted && inventory.gap().is_some() && self.witness.snapshot().is_some() {
+        // The API's pods help to find sandboxes alone: containers are then found by their sandbox.
+        if unhinted && inventory.lists.sandboxes.incomplete.is_some() && self.witness.snapshot().is_some() {
             inventory = self.lister.take(&runtime, depth, || self.witness.known_pods()).await?;
             testimony = self.witness.testify(config, &inventory).await;
         }

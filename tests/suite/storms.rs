@@ -137,6 +137,14 @@ fn past_the_limit_on_records_it_says_so_and_frees_pod_by_pod() {
 }
 
 #[test]
+fn too_many_containers_are_refused_after_one_reading() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add_many("job", 5, Pod { containers: 10, ..Pod::old() });
+    sim.bilgepump("status --set runtime.max_records=20").exits(1).says("runtime.max_records (20)");
+    assert_eq!(sim.world().count_calls("ListPodSandbox"), 1);
+}
+
+#[test]
 #[ignore = "needs libfaketime"]
 fn a_step_of_the_clock_changes_ages_and_nothing_else() {
     let sim = Sim::new(CRI_O);
