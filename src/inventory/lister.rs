@@ -80,6 +80,7 @@ impl Lister {
             by_pod::fill(runtime, &mut containers, &mut sandboxes, &hints()).await
         };
 
+        // Whichever way a record came, its age and its exit carry over here.
         for container in &mut containers.records {
             if let Some(known) =
                 known_containers.get(container.id.as_str()).filter(|known| known.state == container.state)

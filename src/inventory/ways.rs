@@ -1,7 +1,5 @@
 //! The ways to read one list, tried from the cheapest on. `docs/listing.md` says which works where.
 
-use std::cell::Cell;
-
 use tracing::debug;
 
 use super::Measure;
@@ -49,6 +47,8 @@ impl<R: Record> Listing<R> {
         listing.add(records);
         if way.measures() {
             listing.measure.bytes = listing.bytes_found();
+        } else if way == Way::Store {
+            listing.calibrate();
         }
         listing
     }
@@ -100,7 +100,7 @@ pub async fn read<R: Record>(
     known: &Known<'_, R>,
     store: impl Future<Output = Result<Vec<R>, Error>>,
 ) -> Result<Listing<R>, Error> {
-    let (mut store, crowded) = (Some(store), Cell::new(false));
+    let mut store = Some(store);
     let mut attempt = async |way: Way| {
         let records = match way {
             Way::Stream => runtime.stream(known).await,
@@ -109,14 +109,13 @@ pub async fn read<R: Record>(
             Way::Store => store.take()?.await,
             Way::Plain | Way::Split => return None,
         };
-        crowded.set(records.as_ref().is_err_and(Error::is_too_many));
-        records.inspect_err(|error| debug!(%way, %error, "this way of listing does not work")).ok()
+        Some(records.inspect_err(|error| debug!(%way, %error, "this way of listing does not work")))
     };
 
     // A refused call costs the runtime as much as a good one, so skip it if the size can be had without.
-    if last.measures()
-        && let Some(records) = attempt(last).await
-    {
+    let remembered = if last.measures() { attempt(last).await } else { None };
+    let mut crowded = matches!(&remembered, Some(Err(error)) if error.is_too_many());
+    if let Some(Ok(records)) = remembered {
         let mut listing = Listing::new(last, records, 0);
         if listing.measure.bytes <= CAP {
             listing.measure.way = Way::Plain;
@@ -129,7 +128,7 @@ pub async fn read<R: Record>(
         Err(Error { kind: ErrorKind::TooLarge { size, limit }, .. }) => (size.unwrap_or(CAP + 1), limit),
         Err(error) => return Err(error),
     };
-    crowded.set(crowded.get() || limit == Limit::Records);
+    crowded |= limit == Limit::Records;
     let fits = size <= runtime.limits().message_size;
     let ladder = [
         (Way::Store, last == Way::Store),
@@ -139,19 +138,17 @@ pub async fn read<R: Record>(
         (Way::Store, true),
     ];
     for (way, worth_trying) in ladder {
-        if worth_trying
-            && !crowded.get()
-            && let Some(records) = attempt(way).await
-        {
-            let mut listing = Listing::new(way, records, size);
-            if way == Way::Store {
-                listing.calibrate();
-            }
-            return Ok(listing);
+        if crowded || !worth_trying {
+            continue;
+        }
+        match attempt(way).await {
+            Some(Ok(records)) => return Ok(Listing::new(way, records, size)),
+            Some(Err(error)) => crowded = error.is_too_many(),
+            None => {}
         }
     }
     let mut listing = by_state(runtime, size).await?;
-    if crowded.get() && !listing.is_complete() {
+    if crowded && !listing.is_complete() {
         listing.overflow(runtime);
     }
     Ok(listing)

@@ -157,6 +157,22 @@ fn an_idle_daemon_over_the_cap_reads_the_lists_again_only_for_a_change_or_a_remo
 }
 
 #[test]
+fn whichever_way_a_list_is_read_a_dead_container_is_asked_about_once() {
+    for (flavor, way) in
+        [(CONTAINERD_1_6, "store"), (CONTAINERD_2, "gzip"), (CRI_O_1_36, "stream"), (CRI_DOCKERD, "split")]
+    {
+        let sim = Sim::new(Flavor { send_limit: 4000, batch: flavor.batch.map(|_| 3), ..flavor });
+        sim.world().add_many("dead", 4, Pod { containers: 3, ..Pod::young() });
+        let daemon = sim.daemon("");
+        daemon.http.await_metric(&format!(r#"list_way{{list="containers",way="{way}"}}"#), |on| on == 1.0);
+        sim.world().add("late", Pod::young());
+        daemon.http.await_metric("containers", |containers| containers == 13.0);
+        daemon.http.await_pass();
+        assert_eq!(sim.world().count_calls("ContainerStatus"), 13, "{way}");
+    }
+}
+
+#[test]
 fn a_pod_s_name_cannot_reach_the_terminal_the_log_or_the_metrics_as_anything_but_text() {
     let sim = Sim::new(CRI_O);
     sim.world().add("a\x1b[2J\nERROR forged", Pod { namespace: "n\"} 1\n\x07", ..Pod::old() });
