@@ -1,6 +1,7 @@
 //! Faults on a real node. After each, the agent goes on by itself.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use nix::sys::signal::Signal;
 
@@ -13,10 +14,9 @@ use crate::support::{promptly, until};
 const NOW: &str = "--proof runtime --retention 0s";
 const OFTEN: &str = "--set gc.interval=200ms";
 
-fn dead_pods(version: &'static str, pods: usize, containers: usize) -> (Node, Vec<String>) {
-    let node = Node::with_containerd(version);
-    let made = node.cri().fill(0..pods, Shape { containers, container_padding: 0, sandbox_padding: 0 });
-    (node, made.containers)
+/// Makes small dead pods, and returns their containers' ids, sorted.
+fn dead_pods(node: &Node, numbers: Range<usize>, containers: usize) -> Vec<String> {
+    node.cri().fill(numbers, Shape { containers, container_padding: 0, sandbox_padding: 0 }).containers
 }
 
 /// How many records the runtime holds of each pod.
@@ -53,9 +53,8 @@ fn killed_at_fifty_random_points_it_strands_no_pod_and_journals_every_container(
         }
         assert!(kill < 500, "only {interrupted} kills fell within a pod");
         if total() < 70 {
-            let (next, shape) =
-                (containers.len() / 6, Shape { containers: 6, container_padding: 0, sandbox_padding: 0 });
-            containers.extend(node.cri().fill(next..next + 20, shape).containers);
+            let next = containers.len() / 6;
+            containers.extend(dead_pods(&node, next..next + 20, 6));
         }
         let goal = total().saturating_sub(random.usize(1..6));
         let sweep = Process::spawn(node.command(product()).arg("sweep").args(NOW.split(' ')));
@@ -80,7 +79,8 @@ fn killed_at_fifty_random_points_it_strands_no_pod_and_journals_every_container(
 #[test]
 #[ignore = "real node"]
 fn the_daemon_and_a_host_sweep_share_the_work_and_journal_each_container_once() {
-    let (node, containers) = dead_pods("1.7", 40, 6);
+    let node = Node::with_containerd("1.7");
+    let containers = dead_pods(&node, 0..40, 6);
     let daemon = node.daemon(&format!("{NOW} {OFTEN}"));
     daemon.http.await_metric("removed_pods_total", |pods| pods > 0.0);
     let by_hand =
@@ -94,17 +94,17 @@ fn the_daemon_and_a_host_sweep_share_the_work_and_journal_each_container_once() 
 #[test]
 #[ignore = "real node"]
 fn a_full_or_read_only_state_dir_stops_the_journal_and_not_the_removals() {
-    let (node, _) = dead_pods("1.6", 0, 0);
+    let node = Node::with_containerd("1.6");
     node.sh("mount --mkdir -t tmpfs -o size=64k tmpfs /var/lib/bilgepump; ! cat /dev/zero >/var/lib/bilgepump/ballast");
     let daemon = node.daemon(&format!("{NOW} {OFTEN}"));
     let collect = |pod: usize| {
         let errors = daemon.http.metric(r#"errors_total{cause="state_dir"}"#);
         node.write("/etc/bilgepump/config.toml", "gc.dry_run = true");
         daemon.http.await_metric("collecting", |collecting| collecting == 0.0);
-        let made = node.cri().fill(pod..pod + 1, Shape { containers: 2, container_padding: 0, sandbox_padding: 0 });
+        let made = dead_pods(&node, pod..pod + 1, 2);
         node.write("/etc/bilgepump/config.toml", "");
         daemon.http.await_metric("removed_pods_total", |pods| pods == pod as f64 + 1.0);
-        (made.containers, daemon.http.metric(r#"errors_total{cause="state_dir"}"#) > errors)
+        (made, daemon.http.metric(r#"errors_total{cause="state_dir"}"#) > errors)
     };
     assert!(collect(0).1 && daemon.process.log().contains("No space left"));
     node.sh("rm /var/lib/bilgepump/ballast; until mount -o remount,ro /var/lib/bilgepump; do :; done");
