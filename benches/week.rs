@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::config::{Config, Gc, Rule};
-use crate::gc::policy::fixture::{TestNode, TestPod};
+use crate::gc::policy::fixture::{TestPod, node};
 use crate::gc::policy::{CRITICAL, SweepState, plan};
 use crate::model::{CAP, ExpectedRecords, Now, Retention};
 use crate::product::*;
@@ -145,8 +145,7 @@ fn by_the_plan(gc: &Gc) -> impl FnMut(u32, &[&Run], &[Run]) -> Vec<usize> {
                 },
             )
         });
-        let node = TestNode::of(held.iter().map(|run| run.at(minute)), incoming, now);
-        let plan = plan(&node.inventory, &node.proof, gc, &state, now);
+        let plan = plan(node(held.iter().map(|run| run.at(minute)), incoming, gc, now), &state);
         state.pressed = plan.pressed;
         plan.removals.iter().map(|removal| removal.pod().name.uid.text().parse().unwrap()).collect()
     }

@@ -1,7 +1,6 @@
 //! `sweep --dry-run`: each pod's verdict, and the reason for it.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -33,7 +32,7 @@ struct Row<'a> {
     decision: Decision,
     age_seconds: Option<u64>,
     due_at: Option<Timestamp>,
-    decided_by: Option<Arc<DecidedBy>>,
+    decided_by: Option<DecidedBy>,
     containers: usize,
     sandboxes: usize,
     superseded: usize,
@@ -41,16 +40,18 @@ struct Row<'a> {
 }
 
 pub fn print(pass: &Pass, problems: &[String], out: &mut Out) -> io::Result<()> {
-    let mut pods: Vec<_> = std::iter::zip(&pass.inventory.pods, &pass.plan.verdicts).collect();
-    pods.sort_by_key(|(pod, verdict)| (verdict.decision, &pod.name.namespace, &pod.name.name));
+    let mut order: Vec<_> =
+        pass.plan.pods().enumerate().map(|(at, (pod, decision))| (decision, pod.name, at)).collect();
+    order.sort_unstable_by_key(|&(decision, name, at)| (decision, &name.namespace, &name.name, at));
+    let pods = order.iter().map(|&(.., at)| (pass.inventory.pods.at(at), pass.plan.verdict(at)));
     let (before_bytes, after_bytes, shortfall) = (pass.inventory.bytes(), pass.plan.after, pass.shortfall.as_ref());
     if out.wants_json() {
-        let pods = Lazily(pods.iter().map(|(pod, verdict)| Row {
-            pod: &pod.name,
+        let pods = Lazily(pods.map(|(pod, verdict)| Row {
+            pod: pod.name,
             decision: verdict.decision,
-            age_seconds: verdict.age.map(|age| age.as_secs()),
-            due_at: verdict.due_at(pass.plan.made_at),
-            decided_by: verdict.retention.map(|retention| pass.explainer.explain(retention)),
+            age_seconds: verdict.terms.age.map(|age| age.as_secs()),
+            due_at: verdict.terms.due_at,
+            decided_by: verdict.terms.decided_by,
             containers: pod.containers.len(),
             sandboxes: pod.sandboxes.len(),
             superseded: verdict.superseded,
@@ -68,7 +69,7 @@ pub fn print(pass: &Pass, problems: &[String], out: &mut Out) -> io::Result<()> 
         });
     }
 
-    let rows = pods.iter().map(|(pod, verdict)| {
+    let rows = pods.map(|(pod, verdict)| {
         let (decision, reason) = match verdict.decision {
             Decision::Remove(why) => ("remove".to_owned(), why.into_str()),
             Decision::Keep(why) if verdict.superseded > 0 => {
@@ -81,16 +82,16 @@ pub fn print(pass: &Pass, problems: &[String], out: &mut Out) -> io::Result<()> 
             pod.name.to_string(),
             decision,
             reason.to_owned(),
-            or_dash(verdict.age.map(age)),
+            or_dash(verdict.terms.age.map(age)),
             containers,
             size(pod.bytes().total()),
-            or_dash(verdict.due_at(pass.plan.made_at)),
-            or_dash(verdict.retention.map(|retention| pass.explainer.explain(retention))),
+            or_dash(verdict.terms.due_at),
+            or_dash(verdict.terms.decided_by),
         ]
     });
     out.table(["POD", "VERDICT", "REASON", "AGE", "CONTAINERS", "SIZE", "DUE", "RETENTION"], rows)?;
-    let whole = pods.iter().filter(|(_, verdict)| matches!(verdict.decision, Decision::Remove(_))).count();
-    let superseded = count(pods.iter().map(|(_, verdict)| verdict.superseded).sum(), "superseded record");
+    let whole = order.iter().filter(|(decision, ..)| matches!(decision, Decision::Remove(_))).count();
+    let superseded = count(pass.plan.superseded_records(), "superseded record");
     writeln!(out, "\nDry run: a sweep would remove {} and {superseded}.", count(whole, "pod"))?;
     print_sizes(before_bytes, after_bytes, true, shortfall, out)?;
     out.name_node(pass.node.as_deref())

@@ -143,12 +143,12 @@ impl<'a> Status<'a> {
             reclaimable_bytes: plan.reclaimable,
             due_pods: Reason::VARIANTS
                 .iter()
-                .map(|&why| (why, pass.count(Decision::Remove(why))))
+                .map(|&why| (why, pass.plan.count(Decision::Remove(why))))
                 .filter(|(_, n)| *n > 0)
                 .collect(),
             kept_pods: Keep::VARIANTS
                 .iter()
-                .map(|&why| (why, pass.count(Decision::Keep(why))))
+                .map(|&why| (why, pass.plan.count(Decision::Keep(why))))
                 .filter(|(_, n)| *n > 0)
                 .collect(),
             shortfall: pass.shortfall.as_ref(),

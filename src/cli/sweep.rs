@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -53,7 +52,7 @@ struct Tally {
 #[derive(Serialize)]
 struct Failure {
     #[serde(flatten)]
-    pod: Arc<PodRef>,
+    pod: PodRef,
     error: String,
 }
 
@@ -254,8 +253,8 @@ impl Sweep<'_> {
 
 /// What makes a sweep fall short, if it leaves the lists at these sizes.
 fn problems(pass: &Pass, left: Bytes) -> Shortcomings {
-    let unconfirmed = pass.count(Decision::Keep(Keep::UnconfirmedDeletion));
-    let strangers = (unconfirmed > 0 && !pass.shares_a_pod && pass.inventory.gap().is_none()).then(|| {
+    let unconfirmed = pass.plan.count(Decision::Keep(Keep::UnconfirmedDeletion));
+    let strangers = (unconfirmed > 0 && !pass.shares_a_pod() && pass.inventory.gap().is_none()).then(|| {
         let pods = count(unconfirmed, "pod");
         format!(
             "{pods} may be deleted, but the API server's list shares no pod with this runtime, so it proves \

@@ -1,6 +1,6 @@
 //! From the API server's JSON to the few fields that we keep of a pod.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -8,7 +8,7 @@ use serde::de::{Deserializer, SeqAccess, Visitor};
 
 use super::pod_spec::PodSpec;
 use crate::config;
-use crate::model::{ApiPod, ExpectedRecords, Owner, Phase, PodUid, Reported, Retention, Status};
+use crate::model::{ApiPod, ApiPods, ExpectedRecords, Owner, Phase, PodUid, Reported, Retention, Status};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
@@ -50,7 +50,7 @@ impl From<WirePod> for Pod {
         // The first that is its controller, else the first.
         let owner = metadata.owner_references.into_iter().min_by_key(|owner| owner.controller != Some(true));
         let fields = ApiPod {
-            retention: asked.map(|text| config::retention(text.trim()).unwrap_or(Retention::Never)),
+            retention: asked.map(|text| Box::new(config::retention(text.trim()).unwrap_or(Retention::Never))),
             owner: owner.map(|OwnerReference { kind, name, .. }| Owner::new(&kind, &name)),
             expected: expected.map(Box::new),
             default_container: default_container.and_then(|position| position.try_into().ok()),
@@ -80,7 +80,7 @@ pub struct WireList {
 
 impl WireList {
     /// The pods and their version, unless this is something else or only a page.
-    pub fn whole(self) -> Option<(HashMap<PodUid, ApiPod>, String)> {
+    pub fn whole(self) -> Option<(ApiPods, String)> {
         let is_whole = self.kind == "PodList" && self.metadata.r#continue.is_empty();
         is_whole.then(|| (self.items.unwrap_or_default().0, self.metadata.resource_version))
     }
@@ -88,7 +88,7 @@ impl WireList {
 
 /// Filled pod by pod, so that the list is never held twice.
 #[derive(Default)]
-struct PodsByUid(HashMap<PodUid, ApiPod>);
+struct PodsByUid(ApiPods);
 
 impl<'de> Deserialize<'de> for PodsByUid {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -103,11 +103,9 @@ impl<'de> Visitor<'de> for PodsByUid {
         f.write_str("a list of pods")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut pods: A) -> Result<Self, A::Error> {
-        while let Some(Pod { uid, fields, .. }) = pods.next_element()? {
-            self.0.insert(uid, fields);
-        }
-        Ok(self)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
+        let pods = std::iter::from_fn(|| list.next_element().transpose());
+        pods.map(|pod| pod.map(|Pod { uid, fields, .. }| (uid, fields))).collect::<Result<_, _>>().map(Self)
     }
 }
 

@@ -29,10 +29,10 @@ impl PodSource for PodLister {
         self.snapshot = None;
         let list = async { (self.connect)().await?.list_pods(Freshness::Consistent).await };
         let list = list.await.map_err(|error| causes(error.as_ref()))?;
-        if let Some(usable) = ConsistentList::new(list.began, list.pods.keys().cloned().collect(), inventory) {
+        if let Some(usable) = ConsistentList::new(list.began, list.pods.clone(), inventory) {
             self.consistent_list = Some(Arc::new(usable));
         }
-        self.snapshot = Some(Snapshot { pods: Arc::new(list.pods), confirmed_at: list.began });
+        self.snapshot = Some(Snapshot { pods: list.pods, confirmed_at: list.began });
         Ok(Proof::Api { pods: self.snapshot(), consistent_list: self.consistent_list.clone() })
     }
 }

@@ -11,6 +11,6 @@ pub trait PodSource {
     async fn proof(&mut self, inventory: &Inventory) -> Result<Proof, String>;
 
     fn known_pods(&self) -> Vec<PodUid> {
-        self.snapshot().map(|snapshot| snapshot.pods.keys().cloned().collect()).unwrap_or_default()
+        self.snapshot().map(|snapshot| snapshot.pods.iter().map(|(uid, _)| uid.clone()).collect()).unwrap_or_default()
     }
 }

@@ -52,6 +52,7 @@ impl PodSource for PodWatcher {
     }
 
     async fn proof(&mut self, _: &Inventory) -> Result<Proof, String> {
+        self.consistent_list.take_if(|list| list.expires() <= Instant::now());
         let Some(snapshot) = self.snapshot().filter(|snapshot| snapshot.is_fresh(clock::now())) else {
             let broken = self.watch.as_ref().and_then(|watch| watch.cache.borrow().problem.clone());
             return Err(broken.unwrap_or_else(|| "no list of this node's pods has arrived yet".into()));
@@ -91,7 +92,7 @@ impl PodWatcher {
         if let Some(watch) = self.watch.as_ref().filter(|_| due && may_list) {
             let (listed, inventory) = (watch.list_consistently(), inventory.clone());
             self.list_in_flight = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                listed.await.map(|(began, uids)| ConsistentList::new(began, uids, &inventory))
+                listed.await.map(|(began, pods)| ConsistentList::new(began, pods, &inventory))
             })));
         }
         self.list_in_flight.is_some()

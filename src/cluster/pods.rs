@@ -1,7 +1,7 @@
 //! Listing and watching this node's pods.
 
-use std::collections::HashMap;
 use std::io::BufReader;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -12,7 +12,7 @@ use tokio_util::io::SyncIoBridge;
 
 use super::client::{Api, answered, plain};
 use super::pod_json::{Pod, WireList};
-use crate::model::{ApiPod, PodUid};
+use crate::model::ApiPods;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -26,7 +26,7 @@ pub enum Freshness<'a> {
 }
 
 pub struct PodList {
-    pub pods: HashMap<PodUid, ApiPod>,
+    pub pods: Arc<ApiPods>,
     pub version: String,
     pub began: Instant,
 }
@@ -59,7 +59,7 @@ impl Api {
             let list = parser.await?.context("the reply is not a whole list of pods")?;
             copied?;
             let (pods, version) = list.whole().context("the reply is not a whole list of pods")?;
-            Ok(PodList { pods, version, began })
+            Ok(PodList { pods: Arc::new(pods), version, began })
         };
         let list = tokio::time::timeout(LIST_TIMEOUT, list)
             .await

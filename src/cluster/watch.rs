@@ -4,7 +4,6 @@
 //! and sends nothing. So a watch is resumed only from one that spoke and ran its full time. After any
 //! other, the pods are listed again.
 
-use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +18,7 @@ use tracing::{debug, info, warn};
 use super::client::{Api, Connector, plain, refused_with};
 use super::pods::{Freshness, PodList};
 use crate::backoff::{Backoff, jitter};
-use crate::model::{ApiPod, Bytes, PodUid, Snapshot};
+use crate::model::{ApiPod, ApiPods, Bytes, Snapshot};
 use crate::text::causes;
 
 /// Shorter than the cache's time to live, so that on a quiet node the renewal alone keeps it fresh.
@@ -37,13 +36,11 @@ pub struct Cache {
 }
 
 /// Running totals of what the watch has seen.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
     /// What the new pods will add to the lists.
     pub arrived: Bytes,
     pub ended_pods: u64,
-    /// Every change to a pod.
-    pub events: u64,
 }
 
 impl Activity {
@@ -51,7 +48,6 @@ impl Activity {
         Self {
             arrived: self.arrived.less(earlier.arrived),
             ended_pods: self.ended_pods.saturating_sub(earlier.ended_pods),
-            events: self.events.saturating_sub(earlier.events),
         }
     }
 
@@ -59,13 +55,12 @@ impl Activity {
         if let Some(expected) = is.expected.as_ref().filter(|_| was.is_none()) {
             self.arrived += expected.still_to_come(None);
         }
-        self.events += 1;
         self.ended_pods += u64::from(is.has_ended() && !was.is_some_and(ApiPod::has_ended));
     }
 }
 
 /// When a consistent list began, and the pods in it.
-type Listed = Result<(Instant, HashSet<PodUid>)>;
+type Listed = Result<(Instant, Arc<ApiPods>)>;
 
 pub struct Watch {
     /// Signals when a list has arrived, not at each pod's change.
@@ -116,7 +111,7 @@ impl Task {
 
     async fn list_consistently(&mut self) -> Listed {
         let list = (self.connect)().await?.list_pods(Freshness::Consistent).await?;
-        let listed = (list.began, list.pods.keys().cloned().collect());
+        let listed = (list.began, list.pods.clone());
         self.replace(list);
         self.resumable = true;
         Ok(listed)
@@ -165,7 +160,7 @@ impl Task {
     async fn list(&self, api: &Api) -> Result<PodList> {
         let Some(version) = &self.version else {
             let list = api.list_pods(Freshness::Cached).await?;
-            info!(node = api.node, pods = list.pods.len(), "listed this node's pods");
+            info!(node = api.node, pods = list.pods.iter().len(), "listed this node's pods");
             return Ok(list);
         };
         debug!(version, "listing this node's pods again");
@@ -176,7 +171,7 @@ impl Task {
     }
 
     fn replace(&mut self, list: PodList) {
-        let snapshot = Snapshot { pods: Arc::new(list.pods), confirmed_at: list.began };
+        let snapshot = Snapshot { pods: list.pods, confirmed_at: list.began };
         self.cache.send_modify(|cache| (cache.snapshot, cache.problem) = (Some(snapshot), None));
         self.version = Some(list.version);
     }
@@ -193,8 +188,7 @@ impl Task {
                     pod.version.into()
                 }
                 WatchEvent::Deleted(pod) => {
-                    self.activity.send_modify(|activity| activity.events += 1);
-                    self.confirm(|snapshot| drop(Arc::make_mut(&mut snapshot.pods).remove(&pod.uid)));
+                    self.confirm(|snapshot| Arc::make_mut(&mut snapshot.pods).remove(&pod.uid));
                     pod.version.into()
                 }
                 WatchEvent::Bookmark(bookmark) => {

@@ -1,9 +1,11 @@
 //! Finding sandboxes that no list returns, by status calls.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tracing::debug;
 
-use super::decode::Decoder;
+use super::decode;
 use super::error::{Error, ErrorKind};
 use super::runtime::{Runtime, STATUS_CALLS_AT_ONCE};
 use crate::model::{Sandbox, SandboxId};
@@ -13,13 +15,13 @@ const PREFIXES_AT_ONCE: usize = 4;
 
 impl Runtime {
     /// Those of these sandboxes that exist. On containerd a status gives a list entry's exact size.
-    pub async fn sandboxes_by_id(&self, ids: Vec<SandboxId>) -> Result<Vec<Sandbox>, Error> {
+    pub async fn sandboxes_by_id(&self, ids: Vec<SandboxId>) -> Result<Vec<Arc<Sandbox>>, Error> {
         let mut statuses = stream::iter(ids)
             .map(|id| async move { self.wire_sandbox_status(&id).await })
             .buffer_unordered(STATUS_CALLS_AT_ONCE);
-        let (mut decoder, mut sandboxes) = (Decoder::default(), Vec::new());
+        let mut sandboxes = Vec::new();
         while let Some(status) = statuses.try_next().await? {
-            sandboxes.extend(status.map(|status| decoder.sandbox_from_status(status)));
+            sandboxes.extend(status.map(decode::sandbox_from_status).map(Arc::new));
         }
         Ok(sandboxes)
     }

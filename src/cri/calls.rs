@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use k8s_cri::v1;
 
 use super::decode;
-use super::decode::Decoder;
 use super::error::{Error, ErrorKind};
 use super::runtime::Runtime;
 use crate::model::{Condition, ContainerId, ContainerStatus, Origin, SandboxId, SandboxState};
@@ -23,7 +22,7 @@ impl Runtime {
 
     /// Where the sandbox's pod came from. `None` if the sandbox is gone.
     pub async fn sandbox_origin(&self, id: &SandboxId) -> Result<Option<Origin>, Error> {
-        Ok(self.wire_sandbox_status(id).await?.map(|status| Decoder::default().sandbox_from_status(status).origin))
+        Ok(self.wire_sandbox_status(id).await?.map(|status| decode::sandbox_from_status(status).origin))
     }
 
     /// Releases the sandbox's network, and kills whatever still runs in it.

@@ -1,9 +1,9 @@
 //! Turns CRI's messages into our smaller records, which keep no annotations.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::time::Instant;
 
+use internment::ArcIntern;
 use k8s_cri::v1;
 use prost::Message;
 
@@ -12,113 +12,90 @@ use crate::model::{
     Container, ContainerState, ContainerStatus, Exit, Origin, PodRef, Reported, Sandbox, SandboxId, SandboxState,
 };
 
-/// Shares what the records of one pod have in common.
-#[derive(Default)]
-pub struct Decoder {
-    sandboxes: HashSet<SandboxId>,
-    pods: HashSet<Arc<PodRef>>,
-}
-
 /// What an item of `len` bytes adds to a list reply: its tag, its length and itself.
 pub fn wire_size(len: usize) -> u64 {
     (1 + prost::length_delimiter_len(len) + len) as u64
 }
 
-impl Decoder {
-    pub(super) fn sharing_with(containers: &[Container]) -> Self {
-        Self {
-            sandboxes: containers.iter().map(|container| container.sandbox.clone()).collect(),
-            pods: containers.iter().filter_map(|container| container.pod.clone()).collect(),
-        }
-    }
+fn pod(namespace: &str, name: &str, uid: &str) -> ArcIntern<PodRef> {
+    ArcIntern::new(PodRef { namespace: namespace.into(), name: name.into(), uid: uid.into() })
+}
 
-    fn pod(&mut self, namespace: &str, name: &str, uid: &str) -> Arc<PodRef> {
-        share(&mut self.pods, Arc::new(PodRef { namespace: namespace.into(), name: name.into(), uid: uid.into() }))
-    }
-
-    pub(super) fn container(&mut self, wire: v1::Container, bytes: u64) -> Container {
-        let label = |key: &str| get(&wire.labels, key);
-        let metadata = wire.metadata.unwrap_or_default();
-        Container {
-            id: wire.id.as_str().into(),
-            sandbox: share(&mut self.sandboxes, wire.pod_sandbox_id.into()),
-            pod: (!label(POD_UID).is_empty()).then(|| self.pod(label(POD_NAMESPACE), label(POD_NAME), label(POD_UID))),
-            name: metadata.name.into(),
-            attempt: metadata.attempt,
-            state: container_state(wire.state),
-            created_at: Reported(wire.created_at),
-            exit: None,
-            bytes,
-            seen: Instant::now(),
-        }
-    }
-
-    pub(super) fn sandbox(&mut self, wire: v1::PodSandbox, bytes: u64) -> Sandbox {
-        let metadata = wire.metadata.unwrap_or_default();
-        // Sandboxes made by hand may have no UID, and must not all count as one pod.
-        let uid = if metadata.uid.is_empty() { &wire.id } else { &metadata.uid };
-        Sandbox {
-            id: share(&mut self.sandboxes, wire.id.as_str().into()),
-            pod: self.pod(&metadata.namespace, &metadata.name, uid),
-            attempt: metadata.attempt,
-            state: sandbox_state(wire.state),
-            created_at: Reported(wire.created_at),
-            origin: match wire.annotations.get("kubernetes.io/config.source").map(String::as_str) {
-                None => Origin::Unmarked,
-                Some("api") => Origin::Api,
-                Some(_) => Origin::Static,
-            },
-            labelled: get(&wire.labels, POD_UID) == uid,
-            labels: wire
-                .labels
-                .iter()
-                // The pod has none of these in the API. Kubelet adds three, and CRI-O the container name `POD`.
-                .filter(|(key, _)| ![POD_UID, POD_NAME, POD_NAMESPACE, CONTAINER_NAME].contains(&key.as_str()))
-                .collect(),
-            bytes,
-            seen: Instant::now(),
-        }
-    }
-
-    /// Rebuilds a list entry from a status. Its size is an estimate: the image fields differ.
-    pub(super) fn container_from_status(&mut self, status: v1::ContainerStatus, sandbox: &SandboxId) -> Container {
-        let exit = exit(&status);
-        let wire = v1::Container {
-            id: status.id,
-            pod_sandbox_id: sandbox.text(),
-            metadata: status.metadata,
-            image: status.image,
-            image_ref: status.image_ref,
-            state: status.state,
-            created_at: status.created_at,
-            labels: status.labels,
-            annotations: status.annotations,
-            image_id: status.image_id,
-        };
-        let bytes = wire_size(wire.encoded_len());
-        Container { exit, ..self.container(wire, bytes) }
-    }
-
-    pub(super) fn sandbox_from_status(&mut self, status: v1::PodSandboxStatus) -> Sandbox {
-        let wire = v1::PodSandbox {
-            id: status.id,
-            metadata: status.metadata,
-            state: status.state,
-            created_at: status.created_at,
-            labels: status.labels,
-            annotations: status.annotations,
-            runtime_handler: status.runtime_handler,
-        };
-        let bytes = wire_size(wire.encoded_len());
-        self.sandbox(wire, bytes)
+pub fn container(wire: v1::Container, bytes: u64) -> Container {
+    let label = |key: &str| get(&wire.labels, key);
+    let metadata = wire.metadata.unwrap_or_default();
+    Container {
+        id: wire.id.as_str().into(),
+        sandbox: wire.pod_sandbox_id.into(),
+        pod: (!label(POD_UID).is_empty()).then(|| pod(label(POD_NAMESPACE), label(POD_NAME), label(POD_UID))),
+        name: metadata.name.into(),
+        attempt: metadata.attempt,
+        state: container_state(wire.state),
+        created_at: Reported(wire.created_at),
+        exit: None,
+        bytes,
+        seen: Instant::now(),
     }
 }
 
-fn share<T: Clone + Eq + std::hash::Hash>(shared: &mut HashSet<T>, value: T) -> T {
-    shared.get(&value).cloned().unwrap_or_else(|| {
-        shared.insert(value.clone());
-        value
-    })
+pub fn sandbox(wire: v1::PodSandbox, bytes: u64) -> Sandbox {
+    let metadata = wire.metadata.unwrap_or_default();
+    // Sandboxes made by hand may have no UID, and must not all count as one pod.
+    let uid = if metadata.uid.is_empty() { &wire.id } else { &metadata.uid };
+    Sandbox {
+        id: wire.id.as_str().into(),
+        pod: pod(&metadata.namespace, &metadata.name, uid),
+        attempt: metadata.attempt,
+        state: sandbox_state(wire.state),
+        created_at: Reported(wire.created_at),
+        origin: match wire.annotations.get("kubernetes.io/config.source").map(String::as_str) {
+            None => Origin::Unmarked,
+            Some("api") => Origin::Api,
+            Some(_) => Origin::Static,
+        },
+        labelled: get(&wire.labels, POD_UID) == uid,
+        labels: wire
+            .labels
+            .iter()
+            // The pod has none of these in the API. Kubelet adds three, and CRI-O the container name `POD`.
+            .filter(|(key, _)| ![POD_UID, POD_NAME, POD_NAMESPACE, CONTAINER_NAME].contains(&key.as_str()))
+            .collect(),
+        bytes,
+        seen: Instant::now(),
+    }
+}
+
+/// Rebuilds a list entry from a status. Its size is an estimate: the image fields differ.
+pub fn container_from_status(status: v1::ContainerStatus, sandbox: &SandboxId) -> Container {
+    let exit = exit(&status);
+    let wire = v1::Container {
+        id: status.id,
+        pod_sandbox_id: sandbox.text(),
+        metadata: status.metadata,
+        image: status.image,
+        image_ref: status.image_ref,
+        state: status.state,
+        created_at: status.created_at,
+        labels: status.labels,
+        annotations: status.annotations,
+        image_id: status.image_id,
+    };
+    let bytes = wire_size(wire.encoded_len());
+    Container { exit, ..container(wire, bytes) }
+}
+
+pub fn sandbox_from_status(status: v1::PodSandboxStatus) -> Sandbox {
+    let wire = v1::PodSandbox {
+        id: status.id,
+        metadata: status.metadata,
+        state: status.state,
+        created_at: status.created_at,
+        labels: status.labels,
+        annotations: status.annotations,
+        runtime_handler: status.runtime_handler,
+    };
+    let bytes = wire_size(wire.encoded_len());
+    sandbox(wire, bytes)
 }
 
 pub fn container_status(wire: v1::ContainerStatus) -> ContainerStatus {

@@ -1,12 +1,14 @@
 //! The list calls, written once for containers and sandboxes.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use prost::Message;
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
-use super::decode::{Decoder, wire_size};
+use super::decode::wire_size;
 use super::error::{Error, ErrorKind, Limit};
 use super::known::Known;
 use super::record::{Filter, Record};
@@ -64,7 +66,7 @@ pub enum ReplyFormat {
 
 impl Runtime {
     /// One call with kubelet's own limit.
-    pub async fn list<R: Record>(&self, filter: Filter<R>) -> Result<Vec<R>, Error> {
+    pub async fn list<R: Record>(&self, filter: Filter<R>) -> Result<Vec<Arc<R>>, Error> {
         self.list_as(ReplyFormat::Capped, filter, &Known::NONE).await
     }
 
@@ -91,24 +93,23 @@ impl Runtime {
         format: ReplyFormat,
         filter: Filter<R>,
         known: &Known<'_, R>,
-    ) -> Result<Vec<R>, Error> {
+    ) -> Result<Vec<Arc<R>>, Error> {
         let limit = if format == ReplyFormat::Capped { CAP } else { self.limits.message_size };
         self.records(Call { filter, limit, gzip: format == ReplyFormat::Gzip, stream: false }, known).await
     }
 
     /// The whole list as a stream of batches. A stream that breaks gives an error, not a short list.
-    pub async fn stream<R: Record>(&self, known: &Known<'_, R>) -> Result<Vec<R>, Error> {
+    pub async fn stream<R: Record>(&self, known: &Known<'_, R>) -> Result<Vec<Arc<R>>, Error> {
         self.records(Call { filter: Filter::all(), limit: CAP, gzip: false, stream: true }, known).await
     }
 
     /// Past `runtime.max_records` the rest is only measured, so that nobody has to ask again for the size.
-    async fn records<R: Record>(&self, call: Call<R>, known: &Known<'_, R>) -> Result<Vec<R>, Error> {
-        let (name, mut decoder, mut count, mut bytes) = (call.name(), Decoder::sharing_with(known.containers), 0, 0);
-        let mut records = Ok(Vec::with_capacity(known.count() + known.count() / 16));
+    async fn records<R: Record>(&self, call: Call<R>, known: &Known<'_, R>) -> Result<Vec<Arc<R>>, Error> {
+        let (name, mut records, mut count, mut bytes) = (call.name(), Ok(Vec::new()), 0, 0);
         let visit = |item: &[u8]| {
             (count, bytes) = (count + 1, bytes + wire_size(item.len()));
             if let Some(held) = records.as_mut().ok().filter(|_| count <= self.limits.records) {
-                match R::decode(item, &mut decoder, |id| known.get(id)) {
+                match R::decode(item, |id| known.get(id)) {
                     Ok(record) => held.push(record),
                     Err(error) => records = Err(error),
                 }

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::hash::Hash;
+use std::sync::Arc;
 
 use k8s_cri::v1;
-use prost::Message;
+use prost::{DecodeError, Message};
 
-use super::decode::{Decoder, container_state, sandbox_state, wire_size};
+use super::decode;
+use super::decode::{container_state, sandbox_state, wire_size};
 use super::labels::{CONTAINER_NAME, POD_NAMESPACE, POD_UID};
 use crate::model::{Container, ContainerId, ContainerState, PodUid, Sandbox, SandboxId, SandboxState};
 
@@ -26,14 +28,11 @@ pub trait Record: Clone + Send + Sync + 'static {
 
     fn id(&self) -> &Self::Id;
     fn bytes(&self) -> u64;
-    fn set_bytes(&mut self, bytes: u64);
+    /// The same record with this share of kubelet's list. It is copied only if that differs.
+    fn with_bytes(self: &Arc<Self>, bytes: u64) -> Arc<Self>;
     fn encode_filter(filter: &Filter<Self>) -> Vec<u8>;
     /// `known` looks an id up in the last inventory, whose record is reused if its state is the same.
-    fn decode<'a>(
-        item: &[u8],
-        decoder: &mut Decoder,
-        known: impl Fn(&Self::Id) -> Option<&'a Self>,
-    ) -> Result<Self, prost::DecodeError>;
+    fn decode<'a>(item: &[u8], known: impl Fn(&Self::Id) -> Option<&'a Arc<Self>>) -> Result<Arc<Self>, DecodeError>;
 }
 
 /// Conditions that are ANDed. Whatever they are, containerd scans every record to answer.
@@ -112,8 +111,8 @@ impl Record for Container {
         self.bytes
     }
 
-    fn set_bytes(&mut self, bytes: u64) {
-        self.bytes = bytes;
+    fn with_bytes(self: &Arc<Self>, bytes: u64) -> Arc<Self> {
+        if self.bytes == bytes { self.clone() } else { Arc::new(Self { bytes, ..Self::clone(self) }) }
     }
 
     fn encode_filter(filter: &Filter<Self>) -> Vec<u8> {
@@ -132,15 +131,11 @@ impl Record for Container {
         filter.encode_to_vec()
     }
 
-    fn decode<'a>(
-        item: &[u8],
-        decoder: &mut Decoder,
-        known: impl Fn(&Self::Id) -> Option<&'a Self>,
-    ) -> Result<Self, prost::DecodeError> {
+    fn decode<'a>(item: &[u8], known: impl Fn(&Self::Id) -> Option<&'a Arc<Self>>) -> Result<Arc<Self>, DecodeError> {
         let (bytes, ContainerHead { id, state }) = (wire_size(item.len()), Message::decode(item)?);
         Ok(match known(&id.into()).filter(|known| known.state == container_state(state)) {
-            Some(same) => Self { bytes, ..same.clone() },
-            None => decoder.container(Message::decode(item)?, bytes),
+            Some(same) => same.with_bytes(bytes),
+            None => Arc::new(decode::container(Message::decode(item)?, bytes)),
         })
     }
 }
@@ -162,8 +157,8 @@ impl Record for Sandbox {
         self.bytes
     }
 
-    fn set_bytes(&mut self, bytes: u64) {
-        self.bytes = bytes;
+    fn with_bytes(self: &Arc<Self>, bytes: u64) -> Arc<Self> {
+        if self.bytes == bytes { self.clone() } else { Arc::new(Self { bytes, ..Self::clone(self) }) }
     }
 
     fn encode_filter(filter: &Filter<Self>) -> Vec<u8> {
@@ -179,15 +174,11 @@ impl Record for Sandbox {
         filter.encode_to_vec()
     }
 
-    fn decode<'a>(
-        item: &[u8],
-        decoder: &mut Decoder,
-        known: impl Fn(&Self::Id) -> Option<&'a Self>,
-    ) -> Result<Self, prost::DecodeError> {
+    fn decode<'a>(item: &[u8], known: impl Fn(&Self::Id) -> Option<&'a Arc<Self>>) -> Result<Arc<Self>, DecodeError> {
         let (bytes, SandboxHead { id, state }) = (wire_size(item.len()), Message::decode(item)?);
         Ok(match known(&id.into()).filter(|known| known.state == sandbox_state(state)) {
-            Some(same) => Self { bytes, ..same.clone() },
-            None => decoder.sandbox(Message::decode(item)?, bytes),
+            Some(same) => same.with_bytes(bytes),
+            None => Arc::new(decode::sandbox(Message::decode(item)?, bytes)),
         })
     }
 }

@@ -3,6 +3,8 @@
 //! The store has ids but no run state, and may hold records that CRI does not know, so each id is
 //! then put to a CRI status call.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::uri::PathAndQuery;
 use serde::Deserialize;
@@ -10,7 +12,7 @@ use tonic::metadata::MetadataValue;
 use tonic::{Request, Status};
 use tonic_prost::ProstCodec;
 
-use super::decode::Decoder;
+use super::decode;
 use super::error::{Error, ErrorKind};
 use super::known::Known;
 use super::record::Filter;
@@ -25,7 +27,7 @@ const CALL: &str = "Containers/ListStream";
 
 impl Runtime {
     /// Every container. Those that are EXITED in `known` cost no status call: that state is final.
-    pub async fn stored_containers(&self, known: &Known<'_, Container>) -> Result<Vec<Container>, Error> {
+    pub async fn stored_containers(&self, known: &Known<'_, Container>) -> Result<Vec<Arc<Container>>, Error> {
         let (mut containers, mut new) = (Vec::new(), Vec::new());
         self.each_stored("container", |stored| {
             let id = ContainerId::from(stored.id.as_str());
@@ -39,11 +41,12 @@ impl Runtime {
         let mut statuses = stream::iter(new)
             .map(|(id, sandbox)| async move { Ok((self.wire_container_status(&id, false).await?, sandbox)) })
             .buffer_unordered(STATUS_CALLS_AT_ONCE);
-        let mut decoder = Decoder::default();
         while let Some(answer) = statuses.try_next().await? {
             match answer {
                 (None, _) => {}
-                (Some((status, _)), Some(sandbox)) => containers.push(decoder.container_from_status(status, &sandbox)),
+                (Some((status, _)), Some(sandbox)) => {
+                    containers.push(Arc::new(decode::container_from_status(status, &sandbox)))
+                }
                 (Some(_), None) => {
                     return Err(self.error(ErrorKind::Other, CALL, "a container's record names no sandbox"));
                 }
@@ -53,7 +56,7 @@ impl Runtime {
     }
 
     /// The stored sandboxes and the READY ones. Those that are NOTREADY in `known` cost no status call.
-    pub async fn stored_sandboxes(&self, known: &Known<'_, Sandbox>) -> Result<Vec<Sandbox>, Error> {
+    pub async fn stored_sandboxes(&self, known: &Known<'_, Sandbox>) -> Result<Vec<Arc<Sandbox>>, Error> {
         let (mut sandboxes, mut new) = (Vec::new(), Vec::new());
         self.each_stored("sandbox", |stored| {
             let id = SandboxId::from(stored.id.as_str());

@@ -17,7 +17,7 @@ use crate::backoff::Backoff;
 use crate::clock;
 use crate::cluster::{Activity, PodSource, PodWatcher};
 use crate::config::{Config, ProofMode};
-use crate::gc::policy::{Decision, Keep, LogProof};
+use crate::gc::policy::{Keep, LogProof};
 use crate::gc::sweep::Sweeper;
 use crate::gc::{Collector, Pass};
 use crate::model::Percent;
@@ -28,8 +28,6 @@ use crate::text::causes;
 const REPLAN: Duration = Duration::from_mins(1);
 /// Between looks that pods call for.
 const LEAST_GAP: Duration = Duration::from_millis(200);
-/// A plan with nothing to do stands this long while nothing changes. It is within the life of its proof.
-const PLAN_STANDS: Duration = Duration::from_mins(4);
 const RECONNECT: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 /// How long the pods in flight get to finish when the daemon stops.
 pub const DRAIN: Duration = Duration::from_secs(5);
@@ -94,7 +92,7 @@ impl Collection {
         let (began, before) = (Instant::now(), *self.pods.activity().borrow());
         let (pass, took) = (self.look(config).await, began.elapsed());
         let headroom = pass.as_ref().ok().and_then(|pass| headroom(pass, config));
-        let may_stand = self.sweeper.failing().is_empty() && pass.as_ref().is_ok_and(waits_for_nothing);
+        let may_stand = pass.is_ok() && !self.sweeper.has_failures();
         let wait = match pass {
             Ok(pass) => self.act(pass, config, took),
             Err(error) => {
@@ -108,16 +106,11 @@ impl Collection {
                 return debug!("looking again early");
             }
             let checking = Instant::now();
-            let stands = may_stand && began.elapsed() < PLAN_STANDS && self.api_is_as(before);
-            if !stands || !self.collector.finds_no_change(config).await {
+            if !may_stand || !self.collector.plan_stands(config, &self.pods).await {
                 return;
             }
             self.report.unchanged(config, checking.elapsed());
         }
-    }
-
-    fn api_is_as(&self, before: Activity) -> bool {
-        *self.pods.activity().borrow() == before && self.pods.snapshot().is_some_and(|pods| pods.is_fresh(clock::now()))
     }
 
     /// The sweep goes on meanwhile. The last look began at the activity `before`, and `took` so long.
@@ -157,7 +150,7 @@ impl Collection {
     fn act(&mut self, mut pass: Pass, config: &Config, took: Duration) -> Duration {
         self.reconnect.reset();
         self.report.pass(&pass, config, took);
-        self.report.list_pressure(ListPressure::of(&pass, config, &self.sweeper.failing()), config);
+        self.report.list_pressure(ListPressure::of(&pass, config, &self.sweeper), config);
         self.report.node(&pass.inventory, self.pods.snapshot());
         self.share_log_proof(&pass, config);
         let missing = pass.kept_for(Keep::UnconfirmedDeletion);
@@ -176,7 +169,8 @@ impl Collection {
     fn share_log_proof(&self, pass: &Pass, config: &Config) {
         let last = self.log_disk.proof.borrow().clone();
         let wanted = config.gc.enabled && config.gc.log_min_free > Percent(0.0);
-        let proof = wanted.then(|| LogProof::gather(&pass.inventory, &pass.proof, last.as_deref(), clock::now()));
+        let proof =
+            wanted.then(|| LogProof::gather(&pass.inventory, &pass.plan.input.proof, last.as_deref(), clock::now()));
         self.log_disk.proof.send_replace(proof.flatten().map(Arc::new));
     }
 }
@@ -189,11 +183,4 @@ fn headroom(Pass { inventory, plan, .. }: &Pass, config: &Config) -> Option<Head
         pressed: plan.pressed,
         high_watermark: config.gc.high_watermark.bytes(),
     })
-}
-
-/// Over the cap and with API proof, age holds back no pod that would help.
-fn waits_for_nothing(pass: &Pass) -> bool {
-    pass.inventory.bytes().over_cap()
-        && pass.proof.api_pods(clock::now()).is_some()
-        && pass.count(Decision::Keep(Keep::UnconfirmedDeletion)) == 0
 }

@@ -1,12 +1,12 @@
 //! Decides the Node condition `ContainerListPressure`. Tools may replace a node on its word, so it is slow to be true.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::gc::Pass;
-use crate::gc::policy::{Decision, Keep};
-use crate::model::{Bytes, CAP, Percent, PodUid};
+use crate::gc::policy::{Decision, Keep, Removal};
+use crate::gc::sweep::Sweeper;
+use crate::model::{Bytes, CAP, Percent};
 
 const BEGINS: u64 = Percent(75.0).bytes();
 const ENDS: u64 = Percent(70.0).bytes();
@@ -30,23 +30,17 @@ pub struct ListPressure {
 impl ListPressure {
     /// What one pass shows, whatever the size. `None` while a sweep works through an incomplete list,
     /// since there is no telling how far it will get.
-    pub fn of(
-        Pass { inventory, plan, no_proof, .. }: &Pass,
-        config: &Config,
-        failing: &HashSet<PodUid>,
-    ) -> Option<Self> {
+    pub fn of(Pass { inventory, plan, no_proof, .. }: &Pass, config: &Config, sweeper: &Sweeper) -> Option<Self> {
         if !config.gc.collects() {
             return Some(Self { reason: PressureReason::CollectionPaused, lasting: inventory.bytes().largest() });
         }
-        let (doubtful, likely): (Vec<_>, Vec<_>) =
-            plan.removals.iter().partition(|it| failing.contains(&it.pod().name.uid));
-        if inventory.gap().is_some() && !likely.is_empty() {
+        let is_doubtful = |removal: &&Removal| sweeper.has_failed(&removal.pod().name.uid);
+        if inventory.gap().is_some() && !plan.removals.iter().all(|removal| is_doubtful(&removal)) {
             return None;
         }
-        let pods = std::iter::zip(&inventory.pods, &plan.verdicts);
-        let too_young = pods.filter(|(_, verdict)| verdict.decision == Decision::Keep(Keep::MinAge));
+        let too_young = plan.pods().filter(|&(_, decision)| decision == Decision::Keep(Keep::MinAge));
         let soon_gone: Bytes = too_young.map(|(pod, _)| pod.bytes()).sum();
-        let stuck: Bytes = doubtful.iter().map(|removal| removal.bytes()).sum();
+        let stuck: Bytes = plan.removals.iter().filter(is_doubtful).map(Removal::bytes).sum();
         let reason = if no_proof.is_some() { PressureReason::NoProof } else { PressureReason::NothingSafeToRemove };
         Some(Self { reason, lasting: (plan.after + stuck).less(soon_gone).largest() })
     }

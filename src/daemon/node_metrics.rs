@@ -60,7 +60,7 @@ impl NodeMetrics {
 
     pub fn record_requests(&self, pods: Option<&Snapshot>) {
         self.pod_memory_requested.set(pods.map(|snapshot| {
-            let unfinished = snapshot.pods.values().filter(|pod| pod.phase == Phase::Unfinished);
+            let unfinished = snapshot.pods.iter().map(|(_, pod)| pod).filter(|pod| pod.phase == Phase::Unfinished);
             unfinished.map(|pod| pod.memory_request).fold(0, u64::saturating_add)
         }));
     }

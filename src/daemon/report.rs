@@ -134,7 +134,7 @@ impl Report {
             warn!(containers, sandboxes, "a list is past the high watermark, {outcome}");
         }
         let early = Reason::VARIANTS.iter().filter(|reason| reason.is_early());
-        let early = early.map(|&reason| (reason, pass.count(Decision::Remove(reason))));
+        let early = early.map(|&reason| (reason, pass.plan.count(Decision::Remove(reason))));
         let pods: usize = early.clone().map(|(_, pods)| pods).sum();
         if pods > 0 && gc.collects() {
             let what = format!("{} ahead of retention: {}", count(pods, "finished pod"), early_causes(early));
@@ -148,7 +148,7 @@ impl Report {
             error!("{shortfall}");
             self.events.post(config, Event::SafeRemovalsNotEnough, shortfall.to_string());
         }
-        if said.log_loss.due(pass.kept_for(Keep::LogLoss).first()).is_some() {
+        if said.log_loss.due((pass.plan.count(Decision::Keep(Keep::LogLoss)) > 0).then_some(())).is_some() {
             warn!("finished pods are kept: {}", Keep::LogLoss.advice());
         }
         let dry_run = matches!(config.pause, Some(Pause::DryRun { .. }));

@@ -72,7 +72,7 @@ mod tests {
             let pressed = PerList { containers: false, sandboxes: list > 50 };
             let headroom =
                 Headroom { bytes: share(list), successors: share(successors), pressed, high_watermark: CAP / 2 };
-            let since = Activity { arrived: share(arrived), ended_pods, events: 1 };
+            let since = Activity { arrived: share(arrived), ended_pods };
             assert_eq!(headroom.calls_for_a_look(since), expected, "{list}% and {since:?}");
         }
     }

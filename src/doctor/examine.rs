@@ -40,7 +40,7 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
 
     let inventory = cri.as_ref().ok().and_then(|cri| cri.inventory.as_deref().ok());
     let sees_the_host = cri.as_ref().map_or(true, |cri| cri.runtime.pid().is_some());
-    let pods = api.as_ref().ok().map(|api| &api.pods.pods);
+    let pods = api.as_ref().ok().map(|api| &*api.pods.pods);
     let mut findings = headroom::lists(cri.as_ref().ok(), pods, config);
     findings.extend(inventory.and_then(headroom::unknown_containers));
     findings.extend([

@@ -7,10 +7,10 @@ use anyhow::Result;
 use strum::VariantArray;
 
 use super::finding::{Code, Finding, percent};
-use super::observe::{ApiPods, FromRuntime};
+use super::observe::FromRuntime;
 use crate::config::Config;
 use crate::host::Host;
-use crate::model::{Bytes, CAP, Condition, ContainerState, Inventory, List, Origin, Pod, SandboxState};
+use crate::model::{ApiPods, Bytes, CAP, Condition, ContainerState, Inventory, List, Origin, Pod, SandboxState};
 use crate::node::{self, KubeletListing};
 use crate::text::{causes, count, size};
 
@@ -55,7 +55,7 @@ impl Kind {
 }
 
 /// By the sandbox's labels, which are there when the API server is not.
-fn owner(pod: &Pod) -> (Kind, &str) {
+fn owner(pod: Pod<'_>) -> (Kind, &str) {
     let label = |key: &str| pod.sandboxes.last()?.labels.get(key);
     // A CronJob names each Job after itself and the minutes since 1970.
     let job = label("batch.kubernetes.io/job-name").or(label("job-name")).map(|job| match job.rsplit_once('-') {
@@ -103,7 +103,7 @@ pub fn lists(cri: Option<&FromRuntime>, api: Option<&ApiPods>, config: &Config) 
 
 /// A pod that is starting, or waits to restart a container, runs nothing either. The API server tells those apart,
 /// and without its word, their READY sandbox does.
-fn has_finished(pod: &Pod, api: Option<&ApiPods>) -> bool {
+fn has_finished(pod: Pod<'_>, api: Option<&ApiPods>) -> bool {
     let stopped = || pod.sandboxes.iter().all(|sandbox| sandbox.state == SandboxState::NotReady);
     pod.origin() != Origin::Static
         && !pod.containers.iter().any(|container| container.state.may_be_running())
@@ -118,7 +118,7 @@ fn owners(inventory: &Inventory, api: Option<&ApiPods>) -> Vec<Finding> {
         by_name: HashMap<&'a str, u64>,
     }
     let mut groups: HashMap<(&str, Kind), Group<'_>> = HashMap::new();
-    for pod in inventory.pods.iter().filter(|pod| has_finished(pod, api)) {
+    for pod in inventory.pods.iter().filter(|&pod| has_finished(pod, api)) {
         let (kind, name) = owner(pod);
         let group = groups.entry((&pod.name.namespace, kind)).or_default();
         group.pods += 1;

@@ -1,6 +1,5 @@
 //! What the checks ask of the runtime and the API server.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,10 +9,8 @@ use crate::cluster::{Freshness, NodeInfo, PodList};
 use crate::config::Config;
 use crate::cri::Runtime;
 use crate::inventory::{Depth, Lister};
-use crate::model::{ApiPod, Condition, Container, Inventory, PerList, PodUid, Sandbox};
+use crate::model::{Condition, Container, Inventory, PerList, Sandbox};
 use crate::node::{Access, Locator};
-
-pub type ApiPods = HashMap<PodUid, ApiPod>;
 
 /// What a runtime that answers has said.
 pub struct FromRuntime {

@@ -1,10 +1,9 @@
 //! Whether the node is out of pod slots, or out of memory to promise.
 
 use super::finding::{Code, Finding, percent};
-use super::observe::ApiPods;
 use crate::cluster::NodeInfo;
 use crate::host::Kubelet;
-use crate::model::{ApiPod, Inventory, Phase, SandboxState};
+use crate::model::{ApiPod, ApiPods, Inventory, Phase, SandboxState};
 use crate::text::size;
 
 pub struct Slots {
@@ -15,7 +14,7 @@ pub struct Slots {
 }
 
 fn unfinished(pods: &ApiPods) -> impl Iterator<Item = &ApiPod> {
-    pods.values().filter(|pod| pod.phase == Phase::Unfinished)
+    pods.iter().map(|(_, pod)| pod).filter(|pod| pod.phase == Phase::Unfinished)
 }
 
 /// As the scheduler counts. Without the API server, a pod that has a READY sandbox takes a slot.

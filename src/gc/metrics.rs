@@ -113,10 +113,10 @@ impl CollectionMetrics {
             set(&self.sandboxes, "state", state.into_str(), inventory.sandboxes().filter(|s| s.state == state).count());
         }
         for &why in Keep::VARIANTS {
-            set(&self.kept, "reason", why.into_str(), pass.count(Decision::Keep(why)));
+            set(&self.kept, "reason", why.into_str(), plan.count(Decision::Keep(why)));
         }
         for &why in Reason::VARIANTS.iter().filter(|&&why| why != Reason::Superseded) {
-            set(&self.planned, "reason", why.into_str(), pass.count(Decision::Remove(why)));
+            set(&self.planned, "reason", why.into_str(), plan.count(Decision::Remove(why)));
         }
         self.dead_memory.set(plan.dead_memory as f64);
         match plan.max_memory {
@@ -124,7 +124,8 @@ impl CollectionMetrics {
             None => self.max_memory.clear(),
         }
         let removals = plan.removals.iter();
-        self.planned_by_namespace.record(removals.map(|it| (&*it.pod().name.namespace, it.reason(), it.age)));
+        self.planned_by_namespace
+            .record(removals.map(|it| (&*it.pod().name.namespace, it.reason(), it.age().unwrap_or_default())));
         set_flag(&self.shortfall, pass.shortfall.is_some());
         set_flag(&self.proof, pass.no_proof.is_none());
         self.record_time(took, succeeded);

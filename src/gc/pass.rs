@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::journal::Headers;
-use super::policy::{Decision, Explainer, Keep, Pace, Plan, Shortfall, SweepState, plan};
+use super::policy::{Decision, Keep, Pace, Plan, PlanInput, Shortfall, SweepState, plan};
 use super::sweep::{Notes, Sweeper};
 use crate::clock;
 use crate::cluster::PodSource;
@@ -15,17 +15,26 @@ use crate::config::{Config, ProofMode};
 use crate::cri::Runtime;
 use crate::host::{Host, boot_time};
 use crate::inventory::{Depth, Lister};
-use crate::model::{Inventory, PerList, PodUid, Proof};
+use crate::model::{ApiPods, Inventory, PerList, PodUid, Proof, Snapshot};
 use crate::node::{Access, Locator, NodeName};
 use crate::text::causes;
+
+/// A plan with nothing to do stands this long while nothing changes. It is within the life of its proof.
+const PLAN_STANDS: Duration = Duration::from_mins(4);
 
 pub struct Collector {
     node: NodeName,
     locator: Locator,
     lister: Lister,
     pressed: PerList<bool>,
-    /// Whether the last pass left nothing to do.
-    idle: bool,
+    /// Set if the last pass left nothing to do. Over the cap, where listing is costly, its work may be used again.
+    idle: Option<Idle>,
+}
+
+struct Idle {
+    planned_at: Instant,
+    /// The API's pods that the plan was made from, unless time alone could change it.
+    api_pods: Option<Arc<ApiPods>>,
 }
 
 pub struct Pass {
@@ -33,15 +42,10 @@ pub struct Pass {
     pub node: Option<Arc<str>>,
     pub runtime: Runtime,
     pub inventory: Arc<Inventory>,
-    pub proof: Proof,
     pub plan: Plan,
-    /// For the plan's verdicts.
-    pub explainer: Arc<Explainer>,
     pub shortfall: Option<Shortfall>,
     /// Why there is no proof to be had, if there is none.
     pub no_proof: Option<String>,
-    /// Whether a list has come from the API server that can show a pod to be deleted.
-    pub shares_a_pod: bool,
     notes: Notes,
 }
 
@@ -52,7 +56,7 @@ impl Collector {
             locator: Locator::default(),
             lister: Lister::default(),
             pressed: PerList::default(),
-            idle: false,
+            idle: None,
         }
     }
 
@@ -70,12 +74,12 @@ impl Collector {
         backing_off: HashSet<PodUid>,
     ) -> Result<Pass> {
         let runtime = self.locator.connect(config).await?;
-        if self.idle
+        if self.idle.is_some()
             && let Some(inventory) = self.lister.unchanged(&runtime).await
         {
             let proof = gather_proof(config, pods, &inventory).await;
             let pass = self.decide(config, runtime.clone(), inventory, proof, backing_off.clone()).await;
-            if self.idle {
+            if self.idle.is_some() {
                 return Ok(pass);
             }
         }
@@ -93,14 +97,22 @@ impl Collector {
 
     /// Keeps the next pass from using the last inventory again.
     pub fn list_afresh(&mut self) {
-        self.idle = false;
+        self.idle = None;
     }
 
-    /// Whether the last pass was over the cap and left nothing to do, and the lists are still as it saw them.
-    pub async fn finds_no_change(&mut self, config: &Config) -> bool {
+    /// Whether the last pass left nothing to do, and another with the same settings would find just the same.
+    pub async fn plan_stands(&mut self, config: &Config, pods: &impl PodSource) -> bool {
+        let Some(Idle { planned_at, api_pods: Some(api_pods) }) = &self.idle else { return false };
+        // While we hold them, any change to the pods is made in a copy.
+        let is_same = |snapshot: Snapshot| snapshot.is_fresh(clock::now()) && Arc::ptr_eq(&snapshot.pods, api_pods);
+        if planned_at.elapsed() >= PLAN_STANDS || !pods.snapshot().is_some_and(is_same) {
+            return false;
+        }
         let unchanged = async { self.lister.unchanged(&self.locator.connect(config).await.ok()?).await };
-        self.idle = self.idle && unchanged.await.is_some();
-        self.idle
+        if unchanged.await.is_none() {
+            self.list_afresh();
+        }
+        self.idle.is_some()
     }
 
     async fn decide(
@@ -122,13 +134,21 @@ impl Collector {
             half_removed: notes.half_removed(&inventory),
             backing_off,
         };
-        let plan = plan(&inventory, &proof, &config.gc, &given, clock::now());
+        let plan =
+            plan(PlanInput { inventory: inventory.clone(), proof, gc: config.gc.clone(), now: clock::now() }, &given);
         self.pressed = plan.pressed;
-        self.idle = plan.removals.is_empty() || !config.gc.collects();
-        let shortfall = Shortfall::of(&plan, &inventory, &config.gc, clock::now());
-        let shares_a_pod = matches!(proof, Proof::Api { consistent_list: Some(_), .. });
-        let explainer = Arc::new(Explainer::new(&config.gc));
-        Pass { node, runtime, inventory, proof, plan, explainer, shortfall, no_proof, shares_a_pod, notes }
+        self.idle = (plan.removals.is_empty() || !config.gc.collects()).then(|| Idle::after(&plan));
+        Pass { node, runtime, inventory, shortfall: Shortfall::of(&plan), plan, no_proof, notes }
+    }
+}
+
+impl Idle {
+    fn after(plan: &Plan) -> Self {
+        let PlanInput { inventory, proof, now, .. } = &*plan.input;
+        // Over the cap and with API proof, age holds back no pod that would help.
+        let waits_for_nothing =
+            inventory.bytes().over_cap() && plan.count(Decision::Keep(Keep::UnconfirmedDeletion)) == 0;
+        Self { planned_at: now.steady, api_pods: proof.api_pods(*now).filter(|_| waits_for_nothing).cloned() }
     }
 }
 
@@ -146,21 +166,23 @@ impl Pass {
     /// Hands the plan's removals over. An error is the journal's, and stops nothing.
     pub fn begin_sweep(&mut self, sweeper: &mut Sweeper) -> io::Result<()> {
         let settled = self.notes.settle(&self.inventory);
-        let headers =
-            Headers { node: self.node.clone(), planned_at: self.plan.made_at, explainer: self.explainer.clone() };
-        sweeper.assign(std::mem::take(&mut self.plan.removals), self.runtime.clone(), self.notes.clone(), headers);
+        sweeper.assign(
+            std::mem::take(&mut self.plan.removals),
+            self.runtime.clone(),
+            self.notes.clone(),
+            self.node.clone(),
+        );
         settled
     }
 
-    pub fn count(&self, decision: Decision) -> usize {
-        self.plan.verdicts.iter().filter(|verdict| verdict.decision == decision).count()
+    /// Whether a list has come from the API server that can show a pod to be deleted.
+    pub fn shares_a_pod(&self) -> bool {
+        matches!(self.plan.input.proof, Proof::Api { consistent_list: Some(_), .. })
     }
 
     pub fn kept_for(&self, why: Keep) -> Vec<PodUid> {
-        let pods = std::iter::zip(&self.inventory.pods, &self.plan.verdicts);
-        pods.filter(|(_, verdict)| verdict.decision == Decision::Keep(why))
-            .map(|(pod, _)| pod.name.uid.clone())
-            .collect()
+        let kept = self.plan.pods().filter(|&(_, decision)| decision == Decision::Keep(why));
+        kept.map(|(pod, _)| pod.name.uid.clone()).collect()
     }
 
     pub fn is_urgent(&self) -> bool {

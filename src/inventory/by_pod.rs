@@ -11,8 +11,8 @@ use futures_util::{StreamExt, stream};
 use tracing::debug;
 
 use super::listing::Listing;
-use crate::cri::{Filter, Record, Runtime};
-use crate::model::{Container, Inventory, Pod, PodUid, Sandbox, SandboxId, Way};
+use crate::cri::{Filter, Record, ReplyFormat, Runtime};
+use crate::model::{Container, Pod, PodUid, Pods, Sandbox, SandboxId, Way};
 
 const CALLS_AT_ONCE: usize = 4;
 /// After this many failures the runtime is taken to be in trouble, and is asked no more in this pass.
@@ -38,7 +38,7 @@ impl Coverage {
         Self { sandboxes_of: Some(HashSet::new()), containers_of: None }
     }
 
-    pub fn covers(&self, pod: &Pod) -> bool {
+    pub fn covers(&self, pod: Pod<'_>) -> bool {
         let uid = &pod.name.uid;
         self.sandboxes_of.as_ref().is_none_or(|pods| pods.contains(uid) && pod.labelled())
             && self.containers_of.as_ref().is_none_or(|(pods, sandboxes)| {
@@ -60,19 +60,18 @@ impl Search {
     pub async fn fill(
         &mut self,
         runtime: &Runtime,
-        containers: &mut Listing<Container>,
-        sandboxes: &mut Listing<Sandbox>,
-        previous: Option<&Inventory>,
+        containers: &mut Listing<'_, Container>,
+        sandboxes: &mut Listing<'_, Sandbox>,
+        previous: &Pods,
         hints: impl FnOnce() -> Vec<PodUid>,
     ) -> Coverage {
         let mut coverage = Coverage::default();
-        let previous = previous.map_or(&[][..], |inventory| &inventory.pods);
         if !sandboxes.is_complete() && sandboxes.measure.way == Way::Store {
             coverage.sandboxes_of = self.add_unstored(runtime, sandboxes, &containers.records, previous).await;
         }
         if !sandboxes.is_complete() && coverage.sandboxes_of.is_none() {
-            let named = containers.records.iter().filter_map(|container| container.pod.as_ref());
-            let named = named.chain(previous.iter().map(|pod| &pod.name));
+            let named = containers.records.iter().filter_map(|container| container.pod.as_deref());
+            let named = named.chain(previous.iter().map(|pod| pod.name));
             let pods = named.map(|pod| pod.uid.clone()).chain(hints()).chain(pods_of(sandboxes)).collect();
             coverage.sandboxes_of = Some(self.find_sandboxes(runtime, sandboxes, pods).await);
         }
@@ -97,12 +96,12 @@ impl Search {
     async fn add_unstored(
         &self,
         runtime: &Runtime,
-        sandboxes: &mut Listing<Sandbox>,
-        containers: &[Container],
-        previous: &[Arc<Pod>],
+        sandboxes: &mut Listing<'_, Sandbox>,
+        containers: &[Arc<Container>],
+        previous: &Pods,
     ) -> Option<HashSet<PodUid>> {
         debug!(found = sandboxes.bytes_found(), size = sandboxes.measure.bytes, "the store lacks sandboxes");
-        let earlier = previous.iter().flat_map(|pod| &pod.sandboxes).map(|sandbox| &sandbox.id);
+        let earlier = previous.sandboxes().iter().map(|sandbox| &sandbox.id);
         let ids: HashSet<&SandboxId> = containers.iter().map(|container| &container.sandbox).chain(earlier).collect();
         let room = runtime.limits().records.saturating_sub(sandboxes.records.len());
         let ids = ids.into_iter().filter(|id| !sandboxes.holds(id)).take(room).cloned().collect();
@@ -117,7 +116,7 @@ impl Search {
     async fn find_sandboxes(
         &mut self,
         runtime: &Runtime,
-        sandboxes: &mut Listing<Sandbox>,
+        sandboxes: &mut Listing<'_, Sandbox>,
         pods: HashSet<PodUid>,
     ) -> HashSet<PodUid> {
         let mut answered = ask_each(runtime, sandboxes, pods, Filter::pod).await;
@@ -140,26 +139,28 @@ impl Search {
     }
 }
 
-fn pods_of(sandboxes: &Listing<Sandbox>) -> impl Iterator<Item = PodUid> {
+fn pods_of(sandboxes: &Listing<'_, Sandbox>) -> impl Iterator<Item = PodUid> {
     sandboxes.records.iter().map(|sandbox| sandbox.pod.uid.clone())
 }
 
 /// Makes one filtered call per key, and returns the keys that were answered.
 async fn ask_each<R: Record, K: Eq + std::hash::Hash>(
     runtime: &Runtime,
-    listing: &mut Listing<R>,
+    listing: &mut Listing<'_, R>,
     keys: HashSet<K>,
     filter: fn(&K) -> Filter<R>,
 ) -> HashSet<K> {
     // A set's order is random, so a pass that stops at the limit sees other pods the next time.
-    let mut replies =
-        stream::iter(keys).map(|key| async move { (runtime.list(filter(&key)).await, key) }).buffered(CALLS_AT_ONCE);
+    let known = listing.known;
+    let mut replies = stream::iter(keys)
+        .map(|key| async move { (runtime.list_as(ReplyFormat::Capped, filter(&key), known).await, key) })
+        .buffered(CALLS_AT_ONCE);
     let (mut answered, mut found, mut failures, began) = (HashSet::new(), Vec::new(), 0, Instant::now());
     while let Some((reply, key)) = replies.next().await {
         match reply {
             Ok(records) => {
                 let room = runtime.limits().records.saturating_sub(listing.records.len() + found.len());
-                let (again, new): (Vec<R>, Vec<R>) = records.into_iter().partition(|record| listing.holds(record.id()));
+                let (again, new): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| listing.holds(record.id()));
                 if new.len() > room {
                     listing.mark_over_max_records(runtime);
                 } else {
@@ -194,7 +195,7 @@ enum Sum {
 }
 
 /// Marks the listing complete if the sum is exact.
-async fn compare<R: Record>(runtime: &Runtime, listing: &mut Listing<R>) -> Sum {
+async fn compare<R: Record>(runtime: &Runtime, listing: &mut Listing<'_, R>) -> Sum {
     listing.complete_if_adds_up();
     if listing.is_complete() {
         return Sum::Exact;

@@ -1,58 +1,53 @@
 //! Groups records into pods.
 
 use std::collections::HashSet;
+use std::iter::from_fn;
 use std::sync::Arc;
 
-use crate::model::{Container, Inventory, Pod, PodRef, PodUid, Sandbox};
+use internment::ArcIntern;
 
-/// Both lists are in order of id. A pod that is just as in the `previous` inventory is shared with
-/// that, so the two cost little more than one.
+use crate::model::{Container, Pod, PodRef, PodUid, Pods, Sandbox};
+
+/// `sandboxes` are in order of id.
 pub fn group(
-    mut containers: Vec<Container>,
-    sandboxes: Vec<Sandbox>,
-    previous: Option<&Inventory>,
-    complete: impl Fn(&Pod) -> bool,
-) -> Vec<Arc<Pod>> {
+    containers: Vec<Arc<Container>>,
+    mut sandboxes: Vec<Arc<Sandbox>>,
+    is_covered: impl Fn(Pod<'_>) -> bool,
+) -> Pods {
     let mut disputed = HashSet::new();
-    let owners: Vec<_> = containers.iter_mut().map(|container| adopt(container, &sandboxes, &mut disputed)).collect();
-    // A position past the sandboxes is a container's.
-    let pod_at =
-        |position: usize| sandboxes.get(position).map_or_else(|| &owners[position - sandboxes.len()], |s| &s.pod);
-    let mut positions = Vec::from_iter(0..sandboxes.len() + containers.len());
-    positions.sort_unstable_by_key(|&position| (&pod_at(position).uid, position));
-
-    let pods = positions.chunk_by(|&a, &b| pod_at(a).uid == pod_at(b).uid).map(|own| {
-        let (own_sandboxes, own_containers) = own.split_at(own.partition_point(|&position| position < sandboxes.len()));
-        let mut pod = Pod {
-            name: pod_at(own[0]).clone(),
-            containers: own_containers.iter().map(|&position| containers[position - sandboxes.len()].clone()).collect(),
-            sandboxes: own_sandboxes.iter().map(|&position| sandboxes[position].clone()).collect(),
-            complete: true,
-        };
-        pod.containers.sort_by_key(|container| (container.created_at, container.attempt));
-        pod.sandboxes.sort_by_key(|sandbox| (sandbox.attempt, sandbox.created_at));
-        pod.complete = !disputed.contains(&pod.name.uid) && complete(&pod);
-        let same = previous.and_then(|previous| previous.shared_pod(&pod.name.uid)).filter(|old| ***old == pod);
-        same.cloned().unwrap_or_else(|| Arc::new(pod))
+    let mut containers: Vec<_> = containers.into_iter().map(|c| (pod_of(&c, &sandboxes, &mut disputed), c)).collect();
+    containers.sort_unstable_by(|(a_pod, a), (b_pod, b)| {
+        a_pod.uid.cmp(&b_pod.uid).then_with(|| (a.created_at, a.attempt, &a.id).cmp(&(b.created_at, b.attempt, &b.id)))
     });
-    pods.collect()
+    sandboxes.sort_unstable_by(|a, b| {
+        (&a.pod.uid, a.attempt, a.created_at, &a.id).cmp(&(&b.pod.uid, b.attempt, b.created_at, &b.id))
+    });
+
+    let mut pods = Pods::with_capacity(containers.len(), sandboxes.len());
+    let (mut containers, mut sandboxes) = (containers.into_iter().peekable(), sandboxes.into_iter().peekable());
+    loop {
+        let next = [sandboxes.peek().map(|sandbox| &sandbox.pod), containers.peek().map(|(pod, _)| pod)];
+        let Some(name) = next.into_iter().flatten().min_by_key(|pod| &pod.uid).cloned() else { return pods };
+        pods.push(
+            name.clone(),
+            from_fn(|| containers.next_if(|(pod, _)| pod.uid == name.uid)).map(|(_, container)| container),
+            from_fn(|| sandboxes.next_if(|sandbox| sandbox.pod.uid == name.uid)),
+            |pod| !disputed.contains(&name.uid) && is_covered(pod),
+        );
+    }
 }
 
 /// A container belongs to its sandbox's pod, since removing that sandbox would remove it. Its labels
 /// decide only when the sandbox is not listed.
-fn adopt(container: &mut Container, sandboxes: &[Sandbox], disputed: &mut HashSet<PodUid>) -> Arc<PodRef> {
+fn pod_of(container: &Container, sandboxes: &[Arc<Sandbox>], disputed: &mut HashSet<PodUid>) -> ArcIntern<PodRef> {
     let Ok(position) = sandboxes.binary_search_by(|sandbox| sandbox.id.cmp(&container.sandbox)) else {
         let nameless = || PodRef { namespace: "".into(), name: "".into(), uid: container.sandbox.text().into() };
-        return container.pod.clone().unwrap_or_else(|| Arc::new(nameless()));
+        return container.pod.clone().unwrap_or_else(|| ArcIntern::new(nameless()));
     };
-    let sandbox = &sandboxes[position];
-    // These are equal already. The copies are let go.
-    container.sandbox = sandbox.id.clone();
-    match &mut container.pod {
-        Some(claimed) if claimed.uid == sandbox.pod.uid => *claimed = sandbox.pod.clone(),
-        // Kubelet would count it to one pod and the runtime to another, so neither can be judged.
-        Some(claimed) => disputed.extend([claimed.uid.clone(), sandbox.pod.uid.clone()]),
-        None => {}
+    let pod = &sandboxes[position].pod;
+    // Kubelet would count it to one pod and the runtime to another, so neither can be judged.
+    if let Some(claimed) = container.pod.as_ref().filter(|claimed| claimed.uid != pod.uid) {
+        disputed.extend([claimed.uid.clone(), pod.uid.clone()]);
     }
-    sandbox.pod.clone()
+    pod.clone()
 }

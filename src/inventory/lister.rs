@@ -11,7 +11,7 @@ use super::group::group;
 use super::listing;
 use super::message_size::{SizeAdvisor, advice};
 use crate::cri::{Error, Known, Runtime, STATUS_CALLS_AT_ONCE};
-use crate::model::{CAP, Container, ContainerState, Inventory, List, PerList, PodUid, Sandbox, Way};
+use crate::model::{CAP, Container, ContainerState, Inventory, List, PerList, PodUid, Pods, Sandbox, Way};
 
 /// The most that one inventory spends on exit statuses. The next one goes on with the rest.
 const EXITS_BUDGET: Duration = Duration::from_secs(30);
@@ -76,26 +76,20 @@ impl Lister {
         let previous = self.previous.as_deref();
         // With nothing known, a stream reads a list of any size at one asking. A runtime that has none says so at once.
         let last = |list: List| previous.map_or(Way::Stream, |inventory| inventory.lists[list].way);
-        let known_containers: Known<'_, _> = previous.iter().flat_map(|i| i.containers()).collect();
-        let known_sandboxes: Known<'_, _> = previous.iter().flat_map(|i| i.sandboxes()).collect();
+        let no_pods = Pods::default();
+        let pods = previous.map_or(&no_pods, |inventory| &inventory.pods);
+        let (known_containers, known_sandboxes) = (Known::new(pods.containers()), Known::new(pods.sandboxes()));
 
         // Containers first: then a pod that starts between the two calls shows as a READY sandbox,
         // which protects it, and not as containers without one.
-        let mut containers = listing::read(
-            runtime,
-            last(List::Containers),
-            &known_containers,
-            runtime.stored_containers(&known_containers),
-        )
-        .await?;
-        let by_containers = Known::only_by(&containers.records);
-        let known = if previous.is_some() { &known_sandboxes } else { &by_containers };
-        let mut sandboxes =
-            listing::read(runtime, last(List::Sandboxes), known, runtime.stored_sandboxes(known)).await?;
+        let from_store = runtime.stored_containers(&known_containers);
+        let mut containers = listing::read(runtime, last(List::Containers), &known_containers, from_store).await?;
+        let from_store = runtime.stored_sandboxes(&known_sandboxes);
+        let mut sandboxes = listing::read(runtime, last(List::Sandboxes), &known_sandboxes, from_store).await?;
         self.gave_up = self.only_measures && (containers.over_max_records || sandboxes.over_max_records);
         let coverage = match self.gave_up {
             true => Coverage::of_no_pod(),
-            false => self.search.fill(runtime, &mut containers, &mut sandboxes, previous, hints).await,
+            false => self.search.fill(runtime, &mut containers, &mut sandboxes, pods, hints).await,
         };
         let needed = PerList {
             containers: self.size_advisors.containers.size_needed(runtime, &containers).await,
@@ -110,43 +104,49 @@ impl Lister {
             }
         }
 
-        // Whichever way a record came, its age and its exit carry over here.
-        for container in &mut containers.records {
-            if let Some(known) = known_containers.get(&container.id).filter(|known| known.state == container.state) {
-                container.seen = known.seen;
-                container.exit = container.exit.or(known.exit);
-            }
-        }
-        for sandbox in &mut sandboxes.records {
-            if let Some(known) = known_sandboxes.get(&sandbox.id).filter(|known| known.state == sandbox.state) {
-                sandbox.seen = known.seen;
-            }
-        }
-        drop((known_containers, known_sandboxes));
+        let lists = PerList { containers: containers.measure, sandboxes: sandboxes.measure };
+        let (mut containers, mut sandboxes) = (containers.records, sandboxes.records);
+        carry_over(&mut containers, known_containers, &mut sandboxes, known_sandboxes);
 
-        let over_cap = containers.measure.bytes.max(sandboxes.measure.bytes) > CAP;
+        let over_cap = lists.containers.bytes.max(lists.sandboxes.bytes) > CAP;
         let budget = if depth == Depth::ExitsUnlessOverCap && over_cap { RESCUE_BUDGET } else { EXITS_BUDGET };
-        if depth != Depth::Lists
-            && tokio::time::timeout(budget, read_exits(runtime, &mut containers.records)).await.is_err()
-        {
+        if depth != Depth::Lists && tokio::time::timeout(budget, read_exits(runtime, &mut containers)).await.is_err() {
             debug!("some exit times are left for the next pass");
         }
-        let inventory = Arc::new(Inventory {
-            pods: group(containers.records, sandboxes.records, previous, |pod| coverage.covers(pod)),
-            lists: PerList { containers: containers.measure, sandboxes: sandboxes.measure },
-            began,
-        });
+        let pods = group(containers, sandboxes, |pod| coverage.covers(pod));
+        let inventory = Arc::new(Inventory { pods, lists, began });
         self.previous = Some(inventory.clone());
         Ok(inventory)
     }
 }
 
-async fn read_exits(runtime: &Runtime, containers: &mut [Container]) {
+/// A record that a status call gave is new, yet it keeps the age and the exit that were known.
+fn carry_over(
+    containers: &mut [Arc<Container>],
+    known_containers: Known<'_, Container>,
+    sandboxes: &mut [Arc<Sandbox>],
+    known_sandboxes: Known<'_, Sandbox>,
+) {
+    // One that is shared is the known one itself.
+    for container in containers.iter_mut().filter_map(Arc::get_mut) {
+        if let Some(known) = known_containers.get(&container.id).filter(|known| known.state == container.state) {
+            container.seen = known.seen;
+            container.exit = container.exit.or(known.exit);
+        }
+    }
+    for sandbox in sandboxes.iter_mut().filter_map(Arc::get_mut) {
+        if let Some(known) = known_sandboxes.get(&sandbox.id).filter(|known| known.state == sandbox.state) {
+            sandbox.seen = known.seen;
+        }
+    }
+}
+
+async fn read_exits(runtime: &Runtime, containers: &mut [Arc<Container>]) {
     let unread = containers.iter_mut().filter(|c| c.state == ContainerState::Exited && c.exit.is_none());
     stream::iter(unread)
         .for_each_concurrent(STATUS_CALLS_AT_ONCE, async |container| {
             match runtime.container_status(&container.id).await {
-                Ok(status) => container.exit = status.and_then(|status| status.exit),
+                Ok(status) => Arc::make_mut(container).exit = status.and_then(|status| status.exit),
                 Err(error) => debug!(%error, "a container's exit time stays unknown"),
             }
         })

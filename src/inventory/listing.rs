@@ -1,6 +1,7 @@
 //! One list, read by the first way that works.
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use tracing::debug;
 
@@ -9,9 +10,10 @@ use super::ways::{Observed, Refusal};
 use crate::cri::{Error, ErrorKind, Filter, Known, Record, ReplyFormat, Runtime};
 use crate::model::{CAP, Measure, Way};
 
-pub struct Listing<R> {
+pub struct Listing<'a, R> {
     /// In order of id, and free of duplicates.
-    pub records: Vec<R>,
+    pub records: Vec<Arc<R>>,
+    pub known: &'a Known<'a, R>,
     pub measure: Measure,
     pub refusal: Option<Refusal>,
     /// Whether it has more than `runtime.max_records`, in which case it can never be completed.
@@ -19,12 +21,12 @@ pub struct Listing<R> {
 }
 
 /// Reads one list, beginning with the way that worked `last`. `store` reads it from containerd's store.
-pub async fn read<R: Record>(
+pub async fn read<'a, R: Record>(
     runtime: &Runtime,
     last: Way,
-    known: &Known<'_, R>,
-    store: impl Future<Output = Result<Vec<R>, Error>>,
-) -> Result<Listing<R>, Error> {
+    known: &'a Known<'a, R>,
+    store: impl Future<Output = Result<Vec<Arc<R>>, Error>>,
+) -> Result<Listing<'a, R>, Error> {
     let (mut observed, mut store) = (Observed { last, ..Observed::default() }, pin!(store));
     loop {
         let way = ways::next(&observed, runtime.limits().message_size);
@@ -34,10 +36,10 @@ pub async fn read<R: Record>(
             Way::Larger => runtime.list_as(ReplyFormat::Larger, Filter::all(), known).await,
             Way::Gzip => runtime.list_as(ReplyFormat::Gzip, Filter::all(), known).await,
             Way::Store => store.as_mut().await,
-            Way::Split => return by_state(runtime, &observed).await,
+            Way::Split => return by_state(runtime, known, &observed).await,
         };
         let error = match reply {
-            Ok(records) => return Ok(Listing::new(way, records, observed.refusal)),
+            Ok(records) => return Ok(Listing::new(way, records, known, observed.refusal)),
             Err(error) => error,
         };
         if !observed.note_failure(way, error.kind) {
@@ -49,11 +51,15 @@ pub async fn read<R: Record>(
     }
 }
 
-async fn by_state<R: Record>(runtime: &Runtime, observed: &Observed) -> Result<Listing<R>, Error> {
-    let mut listing = Listing::new(Way::Split, Vec::new(), observed.refusal);
+async fn by_state<'a, R: Record>(
+    runtime: &Runtime,
+    known: &'a Known<'a, R>,
+    observed: &Observed,
+) -> Result<Listing<'a, R>, Error> {
+    let mut listing = Listing::new(Way::Split, Vec::new(), known, observed.refusal);
     // The last state is the one that piles up, and it is known to be too much.
     for &state in &R::LIFECYCLE[..R::LIFECYCLE.len() - usize::from(observed.over_max_records)] {
-        match runtime.list(Filter::state(state)).await {
+        match runtime.list_as(ReplyFormat::Capped, Filter::state(state), known).await {
             Ok(records) => listing.add(records),
             Err(error) if error.is_too_large() => listing.measure.incomplete = Some(error.to_string()),
             // cri-dockerd refuses to filter on UNKNOWN, though it can hold such containers.
@@ -70,10 +76,10 @@ async fn by_state<R: Record>(runtime: &Runtime, observed: &Observed) -> Result<L
     Ok(listing)
 }
 
-impl<R: Record> Listing<R> {
-    fn new(way: Way, records: Vec<R>, refusal: Option<Refusal>) -> Self {
+impl<'a, R: Record> Listing<'a, R> {
+    fn new(way: Way, records: Vec<Arc<R>>, known: &'a Known<'a, R>, refusal: Option<Refusal>) -> Self {
         let measure = Measure { bytes: refusal.map_or(0, |refusal| refusal.size), way, incomplete: None };
-        let mut listing = Self { records: Vec::new(), measure, refusal, over_max_records: false };
+        let mut listing = Self { records: Vec::new(), known, measure, refusal, over_max_records: false };
         listing.add(records);
         match way {
             Way::Split => {}
@@ -94,16 +100,16 @@ impl<R: Record> Listing<R> {
     }
 
     /// Of two answers about one record, the later one is kept.
-    pub fn add(&mut self, mut later: Vec<R>) {
+    pub fn add(&mut self, mut later: Vec<Arc<R>>) {
         later.reverse();
         later.append(&mut self.records);
-        later.sort_by_cached_key(|record| record.id().clone());
+        later.sort_by(|a, b| a.id().cmp(b.id()));
         later.dedup_by(|a, b| a.id() == b.id());
         self.records = later;
     }
 
     /// Like [`Self::add`], for a few records that are held already.
-    pub fn replace(&mut self, later: Vec<R>) {
+    pub fn replace(&mut self, later: Vec<Arc<R>>) {
         for record in later {
             if let Some(index) = self.position(record.id()) {
                 self.records[index] = record;
@@ -120,7 +126,7 @@ impl<R: Record> Listing<R> {
     }
 
     pub fn bytes_found(&self) -> u64 {
-        self.records.iter().map(R::bytes).sum()
+        self.records.iter().map(|record| record.bytes()).sum()
     }
 
     pub fn is_complete(&self) -> bool {
@@ -143,7 +149,7 @@ impl<R: Record> Listing<R> {
     fn scale_estimates(&mut self) {
         let scale = self.measure.bytes as f64 / self.bytes_found().max(1) as f64;
         for record in &mut self.records {
-            record.set_bytes((record.bytes() as f64 * scale).round() as u64);
+            *record = record.with_bytes((record.bytes() as f64 * scale).round() as u64);
         }
     }
 }

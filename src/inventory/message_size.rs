@@ -16,7 +16,7 @@ pub struct SizeAdvisor {
 
 impl SizeAdvisor {
     /// A value for the setting, with room for the list to grow by a tenth. `None` if no value would help.
-    pub async fn size_needed<R: Record>(&mut self, runtime: &Runtime, listing: &Listing<R>) -> Option<u64> {
+    pub async fn size_needed<R: Record>(&mut self, runtime: &Runtime, listing: &Listing<'_, R>) -> Option<u64> {
         let refusal = listing.refusal.filter(|_| !listing.is_complete() && !listing.over_max_records)?;
         let needed = (refusal.size.min(LARGEST) / 10 * 11).next_multiple_of(STEP);
         if refusal.size <= runtime.limits().message_size || needed > LARGEST {

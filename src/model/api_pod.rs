@@ -11,7 +11,7 @@ use super::retention::Retention;
 use super::size::Bytes;
 use super::time::Reported;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ApiPod {
     pub phase: Phase,
     pub labels: Labels,
@@ -24,14 +24,14 @@ pub struct ApiPod {
     /// The one that its annotation names for `kubectl logs`, as a position in `containers`, which costs no memory.
     pub default_container: Option<u16>,
     /// What its annotation asks for. A value that cannot be read asks for as much as may be.
-    pub retention: Option<Retention>,
+    pub retention: Option<Box<Retention>>,
     pub owner: Option<Owner>,
     /// Kept only until the phase is final. A mirror pod has none, since its records are its static pod's.
     pub expected: Option<Box<ExpectedRecords>>,
 }
 
 /// The object that made a pod, such as a Job, a Workflow or a TaskRun.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Owner {
     pub kind: Interned,
     pub name: Interned,
@@ -52,7 +52,7 @@ impl fmt::Display for Owner {
 }
 
 /// What a pod puts into the runtime when kubelet starts it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ExpectedRecords {
     pub namespace: Box<str>,
     /// Of its labels and annotations, which its sandbox carries.
@@ -67,7 +67,7 @@ impl ExpectedRecords {
     const BARE: Bytes = Bytes { containers: 750, sandboxes: 660 };
 
     /// What they will add to the lists, beyond the records that the pod has.
-    pub fn still_to_come(&self, pod: Option<&Pod>) -> Bytes {
+    pub fn still_to_come(&self, pod: Option<Pod<'_>>) -> Bytes {
         let containers = self.containers.saturating_sub(pod.map_or(0, |pod| pod.containers.len()));
         let has_sandbox = pod.is_some_and(|pod| !pod.sandboxes.is_empty());
         Bytes {
@@ -106,7 +106,7 @@ impl ApiPod {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Phase {
     Succeeded,
     Failed,

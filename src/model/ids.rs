@@ -3,7 +3,6 @@
 //! An id in the usual form is held as bytes, at half the size of its text. Any other is held as it came.
 
 use std::fmt;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -13,7 +12,7 @@ use crate::text::printable;
 
 /// The id of a container or of a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RecordId(Arc<Packed<[u8; 32]>>);
+pub struct RecordId(Packed<[u8; 32]>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Packed<T> {
@@ -25,12 +24,12 @@ impl RecordId {
     fn new(text: &str) -> Self {
         let mut bytes = [0; 32];
         let usual = is_lower_case(text) && hex::decode_to_slice(text, &mut bytes).is_ok();
-        Self(Arc::new(if usual { Packed::Usual(bytes) } else { Packed::Text(text.into()) }))
+        Self(if usual { Packed::Usual(bytes) } else { Packed::Text(text.into()) })
     }
 
     /// Exactly what it was made from.
     pub fn text(&self) -> String {
-        match &*self.0 {
+        match &self.0 {
             Packed::Usual(bytes) => hex::encode(bytes),
             Packed::Text(text) => text.to_string(),
         }

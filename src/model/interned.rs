@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 /// One word in size. The text is freed with its last holder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "String")]
-pub struct Interned(ArcIntern<String>);
+pub struct Interned(ArcIntern<Box<str>>);
 
 impl Deref for Interned {
     type Target = str;

@@ -1,14 +1,12 @@
 //! Everything that the runtime holds, grouped by pod, and how it was listed.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::ids::PodUid;
-use super::pod::Pod;
+use super::pods::Pods;
 use super::record::{Container, Sandbox};
 use super::size::{Bytes, List, PerList};
 
@@ -62,8 +60,7 @@ pub struct Measure {
 
 #[derive(Debug)]
 pub struct Inventory {
-    /// In order of UID.
-    pub pods: Vec<Arc<Pod>>,
+    pub pods: Pods,
     pub lists: PerList<Measure>,
     pub began: Instant,
 }
@@ -87,19 +84,10 @@ impl Inventory {
         List::VARIANTS.iter().filter_map(gap).reduce(|first, second| format!("{first}; {second}"))
     }
 
-    pub fn pod(&self, uid: &PodUid) -> Option<&Pod> {
-        self.shared_pod(uid).map(|pod| &**pod)
-    }
-
-    pub fn shared_pod(&self, uid: &PodUid) -> Option<&Arc<Pod>> {
-        let index = self.pods.binary_search_by(|pod| pod.name.uid.cmp(uid)).ok()?;
-        Some(&self.pods[index])
-    }
-
     /// The namespaces that hold the most bytes, largest first.
     pub fn largest_namespaces(&self, most: usize) -> Vec<Share<'_>> {
         let mut shares: HashMap<&str, Share<'_>> = HashMap::new();
-        for pod in &self.pods {
+        for pod in self.pods.iter() {
             let namespace = &*pod.name.namespace;
             let share = shares.entry(namespace).or_insert(Share { namespace, pods: 0, bytes: Bytes::default() });
             share.pods += 1;
@@ -112,10 +100,10 @@ impl Inventory {
     }
 
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
-        self.pods.iter().flat_map(|pod| &pod.containers)
+        self.pods.containers().iter().map(AsRef::as_ref)
     }
 
     pub fn sandboxes(&self) -> impl Iterator<Item = &Sandbox> {
-        self.pods.iter().flat_map(|pod| &pod.sandboxes)
+        self.pods.sandboxes().iter().map(AsRef::as_ref)
     }
 }

@@ -1,6 +1,7 @@
 //! Plain values that the other folders share. Nothing here does I/O or reads a clock.
 
 mod api_pod;
+mod api_pods;
 mod cpuset;
 mod ids;
 mod interned;
@@ -11,6 +12,7 @@ mod namespace;
 mod pin_cpus;
 mod pin_target;
 mod pod;
+mod pods;
 mod proof;
 mod record;
 mod retention;
@@ -18,6 +20,7 @@ mod size;
 mod time;
 
 pub use api_pod::{ApiPod, ExpectedRecords, Owner, Phase, Status};
+pub use api_pods::ApiPods;
 pub use cpuset::CpuSet;
 pub use ids::{ContainerId, PodRef, PodUid, RecordId, SandboxId};
 pub use interned::Interned;
@@ -28,6 +31,7 @@ pub use namespace::NamespacePattern;
 pub use pin_cpus::Cpus;
 pub use pin_target::{Target, USUAL_TARGETS};
 pub use pod::Pod;
+pub use pods::Pods;
 pub use proof::{ConsistentList, PROOF_TTL, Proof, Snapshot};
 pub use record::{Condition, Container, ContainerState, ContainerStatus, Exit, Origin, Sandbox, SandboxState};
 pub use retention::Retention;

@@ -1,12 +1,12 @@
 //! What may prove that a pod has finished. The safety contract decides whether it does.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use super::api_pod::ApiPod;
+use super::api_pods::ApiPods;
 use super::ids::PodUid;
 use super::inventory::Inventory;
 use super::time::Now;
@@ -25,7 +25,7 @@ impl Proof {
     pub const NONE: Self = Self::Api { pods: None, consistent_list: None };
 
     /// What the API server says of this node's pods, if its word is fresh.
-    pub fn api_pods(&self, now: Now) -> Option<&HashMap<PodUid, ApiPod>> {
+    pub fn api_pods(&self, now: Now) -> Option<&Arc<ApiPods>> {
         match self {
             Self::Api { pods: Some(snapshot), .. } if snapshot.is_fresh(now) => Some(&snapshot.pods),
             _ => None,
@@ -40,7 +40,7 @@ impl Proof {
 /// This node's pods as the API server last told them.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub pods: Arc<HashMap<PodUid, ApiPod>>,
+    pub pods: Arc<ApiPods>,
     pub confirmed_at: Instant,
 }
 
@@ -58,20 +58,20 @@ impl Snapshot {
 #[derive(Debug)]
 pub struct ConsistentList {
     began: Instant,
-    uids: HashSet<PodUid>,
+    pods: Arc<ApiPods>,
 }
 
 impl ConsistentList {
     /// `None` unless the list shares a pod with the runtime, since a wrong node name or a wrong
     /// cluster also gives a list without our pods. Mirror pods do not count: two clusters can have
     /// the same static pod on nodes of the same name.
-    pub fn new(began: Instant, uids: HashSet<PodUid>, inventory: &Inventory) -> Option<Self> {
-        inventory.pods.iter().any(|pod| uids.contains(&pod.name.uid)).then_some(Self { began, uids })
+    pub fn new(began: Instant, pods: Arc<ApiPods>, inventory: &Inventory) -> Option<Self> {
+        inventory.pods.iter().any(|pod| pods.get(&pod.name.uid).is_some()).then_some(Self { began, pods })
     }
 
     /// Whether a pod that we had `seen` before the list began is missing from it.
     pub fn shows_deleted(&self, uid: &PodUid, seen: Instant, now: Now) -> bool {
-        seen < self.began && now.steady < self.expires() && !self.uids.contains(uid)
+        seen < self.began && now.steady < self.expires() && self.pods.get(uid).is_none()
     }
 
     pub fn expires(&self) -> Instant {

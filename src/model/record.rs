@@ -1,7 +1,8 @@
 //! The slim records that we keep of what a runtime lists.
 
-use std::sync::Arc;
 use std::time::Instant;
+
+use internment::ArcIntern;
 
 use super::ids::{ContainerId, PodRef, SandboxId};
 use super::interned::Interned;
@@ -43,12 +44,12 @@ pub enum Origin {
     Static,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Container {
     pub id: ContainerId,
     pub sandbox: SandboxId,
     /// The pod that its labels name. Only kubelet's containers have them.
-    pub pod: Option<Arc<PodRef>>,
+    pub pod: Option<ArcIntern<PodRef>>,
     pub name: Interned,
     pub attempt: u32,
     pub state: ContainerState,
@@ -62,15 +63,16 @@ pub struct Container {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(Rust, packed(4))] // Its padding would add a tenth to every container.
 pub struct Exit {
     pub code: i32,
     pub at: Reported,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Sandbox {
     pub id: SandboxId,
-    pub pod: Arc<PodRef>,
+    pub pod: ArcIntern<PodRef>,
     pub attempt: u32,
     pub state: SandboxState,
     pub created_at: Reported,

@@ -19,7 +19,7 @@ impl Now {
 }
 
 /// A time that a runtime or the API server reported, in nanoseconds since 1970. It may be nonsense.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Reported(pub i64);
 
 impl Reported {

@@ -16,7 +16,7 @@ pub fn static_components(inventory: &Inventory) -> impl Iterator<Item = (&'stati
                 && (&*pod.name.namespace == "kube-system" || pod.name.namespace.starts_with("openshift-"))
         });
         let mut containers: Vec<&Container> =
-            pods.flat_map(|pod| &pod.containers).filter(|c| &*c.name == name).collect();
+            pods.flat_map(|pod| pod.containers).map(AsRef::as_ref).filter(|c| &*c.name == name).collect();
         containers.sort_by_key(|container| container.created_at);
         (!containers.is_empty()).then_some((name, containers))
     })
@@ -26,9 +26,9 @@ pub fn static_components(inventory: &Inventory) -> impl Iterator<Item = (&'stati
 /// The filter is narrow enough to work over the cap.
 pub async fn static_containers(runtime: &Runtime, namespace: &str, name: &str) -> Result<Vec<Container>, Error> {
     let mut found = Vec::new();
-    for container in runtime.list(Filter::state(ContainerState::Running).named(namespace, name)).await? {
+    for container in runtime.list::<Container>(Filter::state(ContainerState::Running).named(namespace, name)).await? {
         if runtime.sandbox_origin(&container.sandbox).await? == Some(Origin::Static) {
-            found.push(container);
+            found.push(Container::clone(&container));
         }
     }
     Ok(found)

@@ -91,11 +91,10 @@ fn answers(name: PodName<'_>, pass: Option<&Pass>, journal: Option<Vec<PodHistor
     let mut answers: Vec<Answer> = journal.iter().flatten().rev().enumerate().map(from_journal).collect();
     let Some(pass) = pass else { return answers };
 
-    let all = std::iter::zip(&pass.inventory.pods, &pass.plan.verdicts);
-    let mut held: Vec<_> = all.filter(|(pod, _)| name.names(&pod.name)).collect();
-    held.sort_by_key(|(pod, _)| pod.sandboxes.last().map(|sandbox| sandbox.created_at));
-    for (pod, verdict) in held {
-        let (uid, here) = (pod.name.uid.clone(), Some(Held::of(verdict, pass, config)));
+    let mut held: Vec<_> = pass.inventory.pods.iter().enumerate().filter(|(_, pod)| name.names(pod.name)).collect();
+    held.sort_by_key(|(_, pod)| pod.sandboxes.last().map(|sandbox| sandbox.created_at));
+    for (position, pod) in held {
+        let (uid, here) = (pod.name.uid.clone(), Some(Held::of(&pass.plan.verdict(position), pass, config)));
         let answer = match answers.iter().position(|answer| answer.uid == uid) {
             Some(position) => Answer { here, ..answers.remove(position) },
             None => Answer { uid, here, removed: None, superseded: None, logs: Vec::new(), is_last_in_journal: false },

@@ -1,7 +1,5 @@
 //! A pod that the runtime holds: its verdict, and when it will go.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -18,7 +16,7 @@ pub struct Held {
     meaning: &'static str,
     age_seconds: Option<u64>,
     due_at: Option<Timestamp>,
-    decided_by: Option<Arc<DecidedBy>>,
+    decided_by: Option<DecidedBy>,
     /// Whether a budget can take it, as it is now, before its retention ends.
     may_go_early: bool,
     /// When it will go, in words.
@@ -30,21 +28,20 @@ pub struct Held {
 impl Held {
     pub fn of(verdict: &Verdict, pass: &Pass, config: &Config) -> Self {
         let never_goes = verdict.decision == Decision::Keep(Keep::Static);
-        let retention = verdict.retention.filter(|_| !never_goes);
         Self {
             decision: verdict.decision,
             meaning: match verdict.decision {
                 Decision::Keep(why) => meaning::of_keeping(why),
                 Decision::Remove(why) => meaning::of_removal(why),
             },
-            age_seconds: verdict.age.map(|age| age.as_secs()),
-            due_at: verdict.due_at(pass.plan.made_at),
-            decided_by: retention.map(|retention| pass.explainer.explain(retention)),
+            age_seconds: verdict.terms.age.map(|age| age.as_secs()),
+            due_at: verdict.terms.due_at,
+            decided_by: verdict.terms.decided_by.clone().filter(|_| !never_goes),
             may_go_early: match verdict.decision {
                 Decision::Keep(why) => matches!(why, Keep::Retention | Keep::MinAge),
                 Decision::Remove(why) => why.is_early(),
             },
-            goes: goes(verdict, pass.plan.made_at, config),
+            goes: goes(verdict, pass.plan.input.now.wall, config),
             superseded: verdict.superseded,
         }
     }
@@ -69,8 +66,8 @@ impl Held {
 }
 
 fn goes(verdict: &Verdict, now: Timestamp, config: &Config) -> String {
-    let has_keep_rule = verdict.retention.is_some_and(|retention| retention.is_keep_rule());
-    let when = match (verdict.decision, verdict.due_at(now)) {
+    let has_keep_rule = verdict.terms.has_keep_rule;
+    let when = match (verdict.decision, verdict.terms.due_at) {
         (Decision::Keep(Keep::Static), _) => return "never, since only kubelet removes a static pod".into(),
         (Decision::Keep(Keep::LogLoss), _) => return "not until gc.allow_log_loss is set".into(),
         (Decision::Keep(_), _) if has_keep_rule => return "only when the pod is deleted; no budget can take it".into(),

@@ -7,5 +7,5 @@ mod pod;
 
 pub use entry::{Entry, RecordedReason, RemovedContainer};
 pub use files::{CONTAINERS_PER_LINE, History, Journal};
-pub use header::Headers;
+pub use header::header;
 pub use pod::PodHistory;

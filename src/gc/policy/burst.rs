@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::model::{ApiPod, Bytes, Inventory, Now, Percent, PodUid};
+use crate::model::{ApiPods, Bytes, Inventory, Now, Percent};
 
 /// The most that is expected at once. Pods beyond it wait for kubelet, or may never start.
 const LARGEST_BURST: u64 = Percent(30.0).bytes();
@@ -21,13 +21,13 @@ pub struct Burst<'a> {
 }
 
 impl<'a> Burst<'a> {
-    pub fn expected(inventory: &Inventory, api: &'a HashMap<PodUid, ApiPod>, now: Now) -> Self {
+    pub fn expected(inventory: &Inventory, api: &'a ApiPods, now: Now) -> Self {
         let mut burst = Self::default();
         for (uid, expected) in api.iter().filter_map(|(uid, pod)| Some((uid, pod.expected.as_deref()?))) {
             if expected.scheduled_at.age(now).is_some_and(|age| age >= RECENT) {
                 continue;
             }
-            let pod = inventory.pod(uid);
+            let pod = inventory.pods.get(uid);
             // Its records may be among those that were not listed.
             if pod.map_or_else(|| inventory.gap().is_some(), |pod| !pod.complete) {
                 continue;

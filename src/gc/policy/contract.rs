@@ -8,42 +8,38 @@ use std::time::{Duration, Instant};
 use super::verdict::Keep;
 use crate::model::{
     ApiPod, ConsistentList, Container, ContainerId, ContainerState, Now, Origin, Phase, Pod, Proof, Reported,
-    SandboxId, SandboxState,
+    SandboxId, SandboxState, Snapshot,
 };
 
 /// How a pod was proven finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finished {
     /// Succeeded or Failed in the API.
-    Ended {
-        failed: bool,
-        until: Instant,
-    },
-    Deleted {
-        until: Instant,
-    },
+    Ended { failed: bool },
+    /// Gone from the API.
+    Deleted,
     /// Dead in the runtime, which the operator has chosen to accept.
-    Dead {
-        failed: bool,
-    },
+    Dead { failed: bool },
 }
 
 impl Finished {
     pub fn failed(self) -> bool {
-        matches!(self, Self::Ended { failed: true, .. } | Self::Dead { failed: true })
+        matches!(self, Self::Ended { failed: true } | Self::Dead { failed: true })
     }
 
-    /// When the API server's word runs out.
-    pub fn until(self) -> Option<Instant> {
+    /// When the API server's word runs out, if that is what `proof` showed it by.
+    pub fn until(self, proof: &Proof) -> Option<Instant> {
+        let Proof::Api { pods, consistent_list } = proof else { return None };
         match self {
-            Self::Ended { until, .. } | Self::Deleted { until } => Some(until),
+            Self::Ended { .. } => pods.as_ref().map(Snapshot::expires),
+            Self::Deleted => consistent_list.as_deref().map(ConsistentList::expires),
             Self::Dead { .. } => None,
         }
     }
 }
 
 /// Whether all of a pod's records may go.
-pub fn judge(pod: &Pod, proof: &Proof, now: Now) -> Result<Finished, Keep> {
+pub fn judge(pod: Pod<'_>, proof: &Proof, now: Now) -> Result<Finished, Keep> {
     let has = |state: ContainerState| pod.containers.iter().any(|container| container.state == state);
     // Kubelet runs a static pod again when its records are gone, however it ended.
     if pod.origin() == Origin::Static {
@@ -64,7 +60,7 @@ pub fn judge(pod: &Pod, proof: &Proof, now: Now) -> Result<Finished, Keep> {
         Proof::Api { pods, consistent_list } => {
             let snapshot = pods.as_ref().filter(|snapshot| snapshot.is_fresh(now)).ok_or(Keep::NoProof)?;
             match snapshot.pods.get(&pod.name.uid) {
-                Some(api) => ended(pod, api, snapshot.expires()),
+                Some(api) => ended(pod, api),
                 None => deleted(pod, consistent_list.as_deref(), now),
             }
         }
@@ -73,7 +69,7 @@ pub fn judge(pod: &Pod, proof: &Proof, now: Now) -> Result<Finished, Keep> {
 }
 
 /// A pod that the API server has: its phase is final, and kubelet has reported each exit.
-fn ended(pod: &Pod, api: &ApiPod, until: Instant) -> Result<Finished, Keep> {
+fn ended(pod: Pod<'_>, api: &ApiPod) -> Result<Finished, Keep> {
     if api.phase == Phase::Unfinished {
         return Err(Keep::NotFinished);
     }
@@ -83,25 +79,25 @@ fn ended(pod: &Pod, api: &ApiPod, until: Instant) -> Result<Finished, Keep> {
         return Err(Keep::ExitUnreported);
     }
     sandboxes_stopped(pod)?;
-    Ok(Finished::Ended { failed: api.phase == Phase::Failed, until })
+    Ok(Finished::Ended { failed: api.phase == Phase::Failed })
 }
 
 /// A pod that the API server lacks: it came from there, and a consistent list confirms that it is gone.
-fn deleted(pod: &Pod, consistent_list: Option<&ConsistentList>, now: Now) -> Result<Finished, Keep> {
+fn deleted(pod: Pod<'_>, consistent_list: Option<&ConsistentList>, now: Now) -> Result<Finished, Keep> {
     if pod.origin() != Origin::Api {
         return Err(Keep::UnknownOrigin);
     }
     sandboxes_stopped(pod)?;
     match consistent_list.zip(pod.seen()) {
         Some((consistent_list, seen)) if consistent_list.shows_deleted(&pod.name.uid, seen, now) => {
-            Ok(Finished::Deleted { until: consistent_list.expires() })
+            Ok(Finished::Deleted)
         }
         _ => Err(Keep::UnconfirmedDeletion),
     }
 }
 
 /// Runtime proof: everything has exited, and no reboot can have been what ended it.
-fn dead(pod: &Pod, booted: Reported, now: Now) -> Result<Finished, Keep> {
+fn dead(pod: Pod<'_>, booted: Reported, now: Now) -> Result<Finished, Keep> {
     // Only a sandbox can show that a pod is not static.
     if pod.sandboxes.is_empty() {
         return Err(Keep::UnknownOrigin);
@@ -119,7 +115,7 @@ fn dead(pod: &Pod, booted: Reported, now: Now) -> Result<Finished, Keep> {
 
 /// A READY sandbox means that kubelet has not finished with the pod. That holds for a deleted pod
 /// too: a kubelet that could not list has not heard of the deletion, and acts on what it knew before.
-fn sandboxes_stopped(pod: &Pod) -> Result<(), Keep> {
+fn sandboxes_stopped(pod: Pod<'_>) -> Result<(), Keep> {
     match pod.sandboxes.iter().any(|sandbox| sandbox.state == SandboxState::Ready) {
         true => Err(Keep::SandboxReady),
         false => Ok(()),
@@ -128,14 +124,14 @@ fn sandboxes_stopped(pod: &Pod) -> Result<(), Keep> {
 
 /// Whether a container may have been created before the boot and have ended after it.
 fn may_span(container: &Container, booted: Reported, now: Now) -> bool {
-    let known = |time: &Reported| time.age(now).is_some();
-    let created_after = known(&container.created_at) && container.created_at >= booted;
-    let ended_before = container.exit.is_some_and(|exit| known(&exit.at) && exit.at < booted);
+    let known = |time: Reported| time.age(now).is_some();
+    let created_after = known(container.created_at) && container.created_at >= booted;
+    let ended_before = container.exit.is_some_and(|exit| known(exit.at) && { exit.at } < booted);
     !created_after && !ended_before
 }
 
 /// The highest exited attempt of each container name.
-fn last_attempts(pod: &Pod) -> HashMap<&str, &Container> {
+fn last_attempts(pod: Pod<'_>) -> HashMap<&str, &Container> {
     let mut last: HashMap<&str, &Container> = HashMap::new();
     for container in pod.containers.iter().filter(|container| container.state == ContainerState::Exited) {
         let held = last.entry(&container.name).or_insert(container);
@@ -154,7 +150,7 @@ pub enum Superseded {
 }
 
 /// What may go of a pod that is not proven finished, each with its own age.
-pub fn superseded(pod: &Pod, now: Now) -> Vec<(Superseded, Duration)> {
+pub fn superseded(pod: Pod<'_>, now: Now) -> Vec<(Superseded, Duration)> {
     if !pod.complete || (pod.containers.len() < 2 && pod.sandboxes.len() < 2) {
         return Vec::new();
     }
@@ -180,7 +176,7 @@ pub fn superseded(pod: &Pod, now: Now) -> Vec<(Superseded, Duration)> {
 }
 
 /// The time since a pod's last exit or, with no container, since its newest sandbox was created.
-pub fn age(pod: &Pod, api: Option<&ApiPod>, now: Now) -> Duration {
+pub fn age(pod: Pod<'_>, api: Option<&ApiPod>, now: Now) -> Duration {
     let by_api = api.and_then(|api| api.finished_at.age(now));
     let by_containers = pod.containers.iter().map(|container| dead_for(container, by_api, now)).min();
     let by_sandboxes = pod.sandboxes.iter().map(|s| s.created_at.age(now).or(by_api).unwrap_or(now.since(s.seen)));

@@ -1,8 +1,6 @@
-//! Puts into words what gave a pod its retention. A verdict holds only a [`Decider`].
+//! Puts into words what gave a pod its retention.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -36,29 +34,9 @@ pub struct RuleMatch {
     pub selector: Option<String>,
 }
 
-/// Explains the verdicts of a plan that was made with these settings. Pods of one retention share the text.
-#[derive(Debug)]
-pub struct Explainer {
-    gc: Gc,
-    explained: Mutex<HashMap<(Decider, Retention), Arc<DecidedBy>>>,
-}
-
-impl Explainer {
-    pub fn new(gc: &Gc) -> Self {
-        Self { gc: gc.clone(), explained: Mutex::default() }
-    }
-
-    pub fn explain(&self, PodRetention { decider, length, .. }: PodRetention) -> Arc<DecidedBy> {
-        let mut explained = self.explained.lock().unwrap_or_else(PoisonError::into_inner);
-        explained
-            .entry((decider, length))
-            .or_insert_with(|| Arc::new(DecidedBy::new(decider, length, &self.gc)))
-            .clone()
-    }
-}
-
 impl DecidedBy {
-    fn new(decider: Decider, length: Retention, gc: &Gc) -> Self {
+    /// `gc` are the settings that gave the retention.
+    pub(super) fn new(PodRetention { decider, length, .. }: PodRetention, gc: &Gc) -> Self {
         let (setting, origin, rule) = match decider {
             Decider::KeepRule(position) | Decider::Rule(position) => {
                 let rule = &gc.rules[position as usize];

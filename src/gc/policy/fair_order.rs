@@ -5,7 +5,6 @@ use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
 use super::budget::{Budget, Usage};
-use super::candidate::Candidate;
 
 /// A pod is thin beside one that costs this many times as much.
 const THIN: u64 = 10;
@@ -23,21 +22,24 @@ pub struct Need {
     pub can_wait: bool,
 }
 
-/// The candidates that go, in order. Each comes with its position, and they are in order of rank.
-pub fn fair_order<'c, 'a: 'c>(
-    candidates: impl Iterator<Item = (usize, &'c Candidate<'a>)>,
-    usage: &Usage<'_>,
-    need: Need,
-) -> Vec<usize> {
-    let Need { budget, target, fair_share, min_age, can_wait } = need;
+/// A candidate that could help with a need.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Offer {
+    /// Among the candidates, which are in order of rank.
+    pub position: usize,
+    /// In the need's budget.
+    pub cost: u64,
+    pub too_young: bool,
+    pub goes_last: bool,
+}
+
+/// The positions of the offers that are taken, in order. Each comes with its namespace, and they are in order of rank.
+pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a str, Offer)>, usage: &Usage<'_>, need: Need) -> Vec<usize> {
+    let Need { budget, target, fair_share, can_wait, .. } = need;
     let mut total = usage.total.of(budget);
     let mut by_namespace: HashMap<&str, Vec<Offer>> = HashMap::new();
-    for (position, candidate) in candidates.filter(|(_, candidate)| candidate.cost.of(budget) > 0) {
-        let (cost, too_young) = (candidate.cost.of(budget), candidate.age < min_age);
-        if !too_young || can_wait {
-            let offer = Offer { position, cost, too_young, goes_last: candidate.goes_last };
-            by_namespace.entry(candidate.namespace).or_default().push(offer);
-        }
+    for (namespace, offer) in offers.filter(|(_, offer)| offer.cost > 0 && (!offer.too_young || can_wait)) {
+        by_namespace.entry(namespace).or_default().push(offer);
     }
 
     // A namespace's turn is decided by what it holds, and among equals by its next pod's rank.
@@ -65,14 +67,6 @@ pub fn fair_order<'c, 'a: 'c>(
         turns.extend(rest.pop().map(|next| (held.saturating_sub(offer.cost), Reverse(next), rest)));
     }
     chosen
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Offer {
-    position: usize,
-    cost: u64,
-    too_young: bool,
-    goes_last: bool,
 }
 
 /// The cost up to which a namespace's pods stay, because far larger ones can pay all that it owes.

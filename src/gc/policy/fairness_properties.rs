@@ -10,8 +10,9 @@ use fastrand::Rng;
 
 use super::budget::Budget;
 use super::candidate::SweepState;
-use super::fixture::{TestNode, TestPod};
-use super::plan::choose;
+use super::fixture::{TestPod, node};
+use super::planner::choose;
+use crate::clock;
 use crate::config::{Config, Gc, Rule};
 use crate::model::{CAP, List, MemoryCost, MemoryLimit, Retention};
 
@@ -132,9 +133,8 @@ impl Case {
 
     /// Returns the names of the properties that the case put to the test.
     fn check(&self) -> BTreeSet<&'static str> {
-        let node = TestNode::new(&self.pods);
         let state = SweepState { memory_cost: MEMORY, ..SweepState::default() };
-        let plan = choose(&node.inventory, &node.proof, &self.gc, &state, node.now);
+        let plan = choose(node(self.pods.clone(), [], &self.gc, clock::now()), &state);
         let (mut left, mut tested, mut start) = (self.pods.clone(), BTreeSet::new(), None);
         for removal in &plan.removals {
             let position = left.iter().position(|pod| pod.uid() == removal.pod().name.uid).unwrap();

@@ -1,9 +1,12 @@
 //! A node made of plain facts, for the tests and the benchmark of who pays.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use internment::ArcIntern;
+
+use super::input::PlanInput;
+use crate::config::Gc;
 use crate::model::*;
 
 /// A pod of one container, which the API server knows.
@@ -18,12 +21,6 @@ pub struct TestPod {
     pub asks_for: Option<Retention>,
 }
 
-pub struct TestNode {
-    pub inventory: Inventory,
-    pub proof: Proof,
-    pub now: Now,
-}
-
 impl TestPod {
     pub fn new(number: usize, namespace: &'static str) -> Self {
         let bytes = Bytes { containers: 750, sandboxes: 660 };
@@ -34,10 +31,11 @@ impl TestPod {
         format!("{:08}", self.number).as_str().into()
     }
 
-    /// As the runtime holds it, and as the API server shows it.
-    fn at(&self, now: Now) -> (Arc<Pod>, ApiPod) {
+    /// Adds it as the runtime holds it, and gives it as the API server shows it.
+    fn add_to(&self, pods: &mut Pods, now: Now) -> ApiPod {
         let (uid, last_change) = (self.uid(), Reported::from(now.wall - self.ended.unwrap_or_default()));
-        let name = Arc::new(PodRef { namespace: self.namespace.into(), name: uid.text().into(), uid: uid.clone() });
+        let name =
+            ArcIntern::new(PodRef { namespace: self.namespace.into(), name: uid.text().into(), uid: uid.clone() });
         let (state, sandbox_state, phase) = match (self.ended, self.failed) {
             (None, _) => (ContainerState::Running, SandboxState::Ready, Phase::Unfinished),
             (Some(_), false) => (ContainerState::Exited, SandboxState::NotReady, Phase::Succeeded),
@@ -67,33 +65,26 @@ impl TestPod {
             bytes: self.bytes.sandboxes,
             seen: now.steady,
         };
-        let pod = Pod { name, containers: [container].into(), sandboxes: [sandbox].into(), complete: true };
-        (Arc::new(pod), ApiPod { phase, retention: self.asks_for, ..ApiPod::default() })
+        pods.push(name, [Arc::new(container)], [Arc::new(sandbox)], |_| true);
+        ApiPod { phase, retention: self.asks_for.map(Box::new), ..ApiPod::default() }
     }
 }
 
-impl TestNode {
-    /// The pods must be in order of their numbers.
-    pub fn new(pods: &[TestPod]) -> Self {
-        let now = Now { wall: "2026-01-01T00:00:00Z".parse().unwrap(), steady: Instant::now() };
-        Self::of(pods.iter().cloned(), std::iter::empty(), now)
-    }
-
-    /// `incoming` are pods that only the API server has.
-    pub fn of(
-        pods: impl Iterator<Item = TestPod>,
-        incoming: impl Iterator<Item = (PodUid, ExpectedRecords)>,
-        now: Now,
-    ) -> Self {
-        let both = pods.map(|pod| pod.at(now)).map(|(pod, api)| (pod.clone(), (pod.name.uid.clone(), api)));
-        let (pods, mut api): (Vec<Arc<Pod>>, HashMap<_, _>) = both.unzip();
-        api.extend(
-            incoming.map(|(uid, records)| (uid, ApiPod { expected: Some(records.into()), ..ApiPod::default() })),
-        );
-        let bytes: Bytes = pods.iter().map(|pod| pod.bytes()).sum();
-        let lists = PerList::from_fn(|list| Measure { bytes: bytes[list], way: Way::Plain, incomplete: None });
-        let snapshot = Snapshot { pods: Arc::new(api), confirmed_at: now.steady };
-        let proof = Proof::Api { pods: Some(snapshot), consistent_list: None };
-        Self { inventory: Inventory { pods, lists, began: now.steady }, proof, now }
-    }
+/// `pods` must be in order of their numbers. `incoming` are pods that only the API server has.
+pub fn node(
+    pods: impl IntoIterator<Item = TestPod>,
+    incoming: impl IntoIterator<Item = (PodUid, ExpectedRecords)>,
+    gc: &Gc,
+    now: Now,
+) -> PlanInput {
+    let mut held = Pods::default();
+    let started = pods.into_iter().map(|pod| (pod.uid(), pod.add_to(&mut held, now)));
+    let incoming = incoming
+        .into_iter()
+        .map(|(uid, records)| (uid, ApiPod { expected: Some(records.into()), ..ApiPod::default() }));
+    let snapshot = Snapshot { pods: Arc::new(started.chain(incoming).collect()), confirmed_at: now.steady };
+    let bytes: Bytes = held.iter().map(Pod::bytes).sum();
+    let lists = PerList::from_fn(|list| Measure { bytes: bytes[list], way: Way::Plain, incomplete: None });
+    let inventory = Arc::new(Inventory { pods: held, lists, began: now.steady });
+    PlanInput { inventory, proof: Proof::Api { pods: Some(snapshot), consistent_list: None }, gc: gc.clone(), now }
 }

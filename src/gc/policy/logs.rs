@@ -64,11 +64,12 @@ impl LogProof {
         }
         // Where one record's labels and sandbox disagree, the pod that it claims may not be listed.
         let claimed = inventory.containers().filter_map(|container| Some(&container.pod.as_ref()?.uid));
-        let with_records: HashSet<&PodUid> = inventory.pods.iter().map(|pod| &pod.name.uid).chain(claimed).collect();
+        let only_claimed: HashSet<&PodUid> = claimed.filter(|uid| inventory.pods.get(uid).is_none()).collect();
+        let has_records = |uid: &PodUid| inventory.pods.get(uid).is_some() || only_claimed.contains(uid);
         let (expires, basis) = match proof {
             Proof::Api { pods, .. } => {
                 let snapshot = pods.as_ref().filter(|snapshot| snapshot.is_fresh(now))?;
-                let ended = snapshot.pods.iter().filter(|(uid, pod)| pod.has_ended() && !with_records.contains(uid));
+                let ended = snapshot.pods.iter().filter(|(uid, pod)| pod.has_ended() && !has_records(uid));
                 let ended = ended.map(|(uid, pod)| {
                     let since = last.and_then(|last| last.ended(uid)).map_or(now.steady, |ended| ended.since);
                     (uid.clone(), Ended { since, finished_at: pod.finished_at, labels: pod.labels.clone() })
@@ -76,7 +77,8 @@ impl LogProof {
                 (snapshot.expires(), Basis::Api { ended: ended.collect(), began: inventory.began })
             }
             Proof::Runtime { .. } => {
-                let with_records = with_records.into_iter().cloned().collect();
+                let with_records =
+                    inventory.pods.iter().map(|pod| &pod.name.uid).chain(only_claimed).cloned().collect();
                 (inventory.began + PROOF_TTL, Basis::Runtime { with_records })
             }
         };
@@ -143,18 +145,24 @@ mod tests {
     use super::*;
     use crate::clock;
     use crate::config::Config;
-    use crate::model::{ApiPod, Measure, PerList, Phase, Snapshot, Way};
+    use crate::model::{ApiPod, ApiPods, Measure, PerList, Phase, Pods, Snapshot, Way};
 
     #[test]
     fn logs_go_only_by_an_inventory_that_began_after_the_pod_had_ended_and_while_the_proof_is_fresh() {
         let (start, gc) = (clock::now(), Config::default().gc);
         let at = |seconds| Now { steady: start.steady + Duration::from_secs(seconds), ..start };
         let pod = PodRef { namespace: "ci".into(), name: "job".into(), uid: "uid".into() };
-        let pods = Arc::new([(pod.uid.clone(), ApiPod { phase: Phase::Succeeded, ..ApiPod::default() })].into());
+        let pods =
+            Arc::new(ApiPods::from_iter([(pod.uid.clone(), ApiPod { phase: Phase::Succeeded, ..ApiPod::default() })]));
         let proof = Proof::Api { pods: Some(Snapshot { pods, confirmed_at: start.steady }), consistent_list: None };
         let pass = |began, ended, gap: Option<&str>, last: Option<&LogProof>| {
             let lists = PerList::from_fn(|_| Measure { bytes: 0, way: Way::Plain, incomplete: gap.map(Into::into) });
-            LogProof::gather(&Inventory { pods: Vec::new(), lists, began: at(began).steady }, &proof, last, at(ended))
+            LogProof::gather(
+                &Inventory { pods: Pods::default(), lists, began: at(began).steady },
+                &proof,
+                last,
+                at(ended),
+            )
         };
         let goes = |log_proof: &LogProof, gc: &Gc, now| log_proof.plan(vec![pod.clone()], &[], gc, at(now)).len() == 1;
 

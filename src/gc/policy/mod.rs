@@ -10,8 +10,10 @@ mod fair_order;
 mod fairness_properties;
 #[cfg(test)]
 pub mod fixture;
+mod input;
 mod logs;
 mod plan;
+mod planner;
 #[cfg(test)]
 mod properties;
 mod removal;
@@ -22,9 +24,11 @@ mod verdict;
 
 pub use candidate::SweepState;
 pub use contract::{Finished, Superseded};
-pub use decided_by::{DecidedBy, Explainer};
+pub use decided_by::DecidedBy;
+pub use input::PlanInput;
 pub use logs::{Collected, LogProof, LogRemoval};
-pub use plan::{Plan, plan};
+pub use plan::Plan;
+pub use planner::plan;
 pub use removal::{Pace, Removal, Scope};
 pub use shortfall::Shortfall;
 pub use urgency::CRITICAL;

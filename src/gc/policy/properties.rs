@@ -2,24 +2,27 @@
 //!
 //! The clauses are stated afresh here, from the raw facts of each case and not through `contract`.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use internment::ArcIntern;
 use jiff::Timestamp;
 use strum::VariantArray;
 
 use super::candidate::SweepState;
 use super::contract::Superseded;
-use super::plan::{Plan, plan};
-use super::removal::Scope;
+use super::input::PlanInput;
+use super::plan::Plan;
+use super::planner::plan;
+use super::removal::{Removal, Scope};
 use super::verdict::{Decision, Keep, Reason};
 use crate::config::{Config, Gc, Rule};
 use crate::model::{
-    ApiPod, CAP, ConsistentList, Container, ContainerState, Exit, Inventory, Labels, List, Measure, MemoryCost,
-    MemoryLimit, Now, Origin, PerList, Percent, Phase, Pod, PodRef, PodUid, Proof, Reported, Retention, Sandbox,
-    SandboxId, SandboxState, Snapshot, Status, Way,
+    ApiPod, ApiPods, CAP, ConsistentList, Container, ContainerState, Exit, Inventory, Labels, List, Measure,
+    MemoryCost, MemoryLimit, Now, Origin, PerList, Percent, Phase, Pod, PodRef, PodUid, Pods, Proof, Reported,
+    Retention, Sandbox, SandboxId, SandboxState, Snapshot, Status, Way,
 };
 
 const CASES: u64 = 30_000;
@@ -29,7 +32,7 @@ const FIRST_COMMIT: i64 = 1_402_012_800 * SECOND;
 const AGES: [u64; 7] = [0, 30, 90, 299, 301, 7200, 200_000];
 
 struct Case {
-    inventory: Inventory,
+    inventory: Arc<Inventory>,
     gc: Gc,
     given: SweepState,
     now: Now,
@@ -76,9 +79,10 @@ impl Generator {
         [("team", self.pick(&["a", "b"]))].into_iter().collect()
     }
 
-    fn pod(&mut self, number: usize) -> Pod {
+    fn add_pod(&mut self, number: usize, pods: &mut Pods) {
         let uid = PodUid::from(&*format!("pod-{number}"));
-        let name = Arc::new(PodRef { namespace: self.pick(&["x", "x2", "y"]).into(), name: uid.text().into(), uid });
+        let name =
+            ArcIntern::new(PodRef { namespace: self.pick(&["x", "x2", "y"]).into(), name: uid.text().into(), uid });
         let size = self.pick(&[700, 1 << 20, 3 << 20]);
         let mut sandboxes: Vec<Sandbox> = (0..self.pick(&[0, 1, 1, 1, 2, 3]))
             .map(|index| Sandbox {
@@ -112,7 +116,8 @@ impl Generator {
                 seen: self.instant(),
             }
         });
-        Pod { containers: containers.collect(), sandboxes: sandboxes.into(), complete: !self.rarely(), name }
+        let containers: Vec<_> = containers.map(Arc::new).collect();
+        pods.push(name, containers, sandboxes.into_iter().map(Arc::new), |_| !self.rarely());
     }
 
     fn rule(&mut self) -> Rule {
@@ -134,7 +139,7 @@ impl Generator {
         ["init", "main"].map(status).into()
     }
 
-    fn uids(&mut self, pods: &[Arc<Pod>], in_eight: u8) -> HashSet<PodUid> {
+    fn uids(&mut self, pods: &Pods, in_eight: u8) -> HashSet<PodUid> {
         pods.iter().filter(|_| self.0.u8(..8) < in_eight).map(|pod| pod.name.uid.clone()).collect()
     }
 }
@@ -144,7 +149,8 @@ impl Case {
         let wall = Timestamp::from_second(1_700_000_000 + seed as i64 * 997).unwrap();
         let now = Now { wall, steady: Instant::now() + Duration::from_secs(1 << 20) };
         let mut random = Generator(Rng::with_seed(seed), now);
-        let pods: Vec<Arc<Pod>> = (0..random.0.usize(..9)).map(|number| Arc::new(random.pod(number))).collect();
+        let mut pods = Pods::default();
+        (0..random.0.usize(..9)).for_each(|number| random.add_pod(number, &mut pods));
         let bytes: PerList<u64> = pods.iter().map(|pod| pod.bytes()).sum();
         let high = random.pick(&[5.0, 50.0, 100.0]);
         let gc = Gc {
@@ -178,21 +184,21 @@ impl Case {
                     labels: random.labels(),
                     finished_at: random.reported(),
                     containers: random.statuses().into(),
-                    retention: random.rarely().then(|| random.retention()),
+                    retention: random.rarely().then(|| random.retention().into()),
                     ..ApiPod::default()
                 },
             )
         });
-        let known: Arc<HashMap<_, _>> = Arc::new(known.collect());
+        let known: Arc<ApiPods> = Arc::new(known.collect());
         Self {
             booted: (random.0.u8(..4) == 0).then(|| Reported::from(wall).0 - random.duration().as_nanos() as i64),
             snapshot: (!random.rarely()).then(|| Snapshot { pods: known, confirmed_at: random.instant() }),
             consistent_list: random.0.bool().then(|| (random.instant(), random.uids(&pods, 3))),
-            inventory: Inventory {
+            inventory: Arc::new(Inventory {
                 lists: PerList::from_fn(|list| Measure { bytes: bytes[list], way: Way::Plain, incomplete: None }),
                 began: now.steady,
                 pods,
-            },
+            }),
             gc,
             given,
             now,
@@ -200,13 +206,15 @@ impl Case {
     }
 
     fn plan(&self) -> Plan {
-        let consistent_list =
-            self.consistent_list.clone().and_then(|(began, uids)| ConsistentList::new(began, uids, &self.inventory));
+        let consistent_list = self.consistent_list.clone().and_then(|(began, uids)| {
+            let pods = uids.into_iter().map(|uid| (uid, ApiPod::default())).collect();
+            ConsistentList::new(began, Arc::new(pods), &self.inventory)
+        });
         let proof = match self.booted {
             Some(booted) => Proof::Runtime { booted: Reported(booted).timestamp().unwrap() },
             None => Proof::Api { pods: self.snapshot.clone(), consistent_list: consistent_list.map(Arc::new) },
         };
-        plan(&self.inventory, &proof, &self.gc, &self.given, self.now)
+        plan(PlanInput { inventory: self.inventory.clone(), proof, gc: self.gc.clone(), now: self.now }, &self.given)
     }
 
     fn age_of(&self, time: Reported) -> Option<Duration> {
@@ -214,17 +222,17 @@ impl Case {
         (FIRST_COMMIT..=now).contains(&time.0).then(|| Duration::from_nanos((now - time.0) as u64))
     }
 
-    fn fresh(&self) -> Option<&HashMap<PodUid, ApiPod>> {
+    fn fresh(&self) -> Option<&ApiPods> {
         let fresh =
             |snapshot: &&Snapshot| self.booted.is_none() && (self.now.steady - snapshot.confirmed_at).as_secs() < 300;
         self.snapshot.as_ref().filter(fresh).map(|snapshot| &*snapshot.pods)
     }
 
-    fn api(&self, pod: &Pod) -> Option<&ApiPod> {
+    fn api(&self, pod: Pod<'_>) -> Option<&ApiPod> {
         self.fresh()?.get(&pod.name.uid)
     }
 
-    fn is_deleted(&self, pod: &Pod) -> bool {
+    fn is_deleted(&self, pod: Pod<'_>) -> bool {
         let mut seen = pod.containers.iter().map(|c| c.seen).chain(pod.sandboxes.iter().map(|s| s.seen));
         self.fresh().is_some()
             && self.api(pod).is_none()
@@ -237,7 +245,7 @@ impl Case {
             })
     }
 
-    fn has_ended(&self, pod: &Pod) -> bool {
+    fn has_ended(&self, pod: Pod<'_>) -> bool {
         let reported = |(name, status): &(Box<str>, Status)| {
             let mut exits = pod.containers.iter().filter(|c| *c.name == **name && c.state == ContainerState::Exited);
             match *status {
@@ -249,9 +257,9 @@ impl Case {
         self.api(pod).is_some_and(|api| api.phase != Phase::Unfinished && api.containers.iter().all(reported))
     }
 
-    fn is_dead(&self, pod: &Pod) -> bool {
+    fn is_dead(&self, pod: Pod<'_>) -> bool {
         let within_one_boot = |booted: i64, c: &Container| {
-            c.exit.is_some_and(|exit| (FIRST_COMMIT..booted).contains(&exit.at.0))
+            c.exit.is_some_and(|exit| (FIRST_COMMIT..booted).contains(&{ exit.at }.0))
                 || (c.created_at.0 >= booted && self.age_of(c.created_at).is_some())
         };
         self.booted.is_some_and(|booted| {
@@ -261,10 +269,10 @@ impl Case {
     }
 
     /// The first clause that forbids removing the whole pod, whatever its age.
-    fn objection(&self, pod: &Pod) -> Option<&'static str> {
+    fn objection(&self, pod: Pod<'_>) -> Option<&'static str> {
         let idle = |c: &Container| [ContainerState::Exited, ContainerState::Created].contains(&c.state);
         let clauses = [
-            (pod.containers.iter().all(idle), "a container may be running"),
+            (pod.containers.iter().all(|c| idle(c)), "a container may be running"),
             (pod.sandboxes.iter().all(|s| s.state == SandboxState::NotReady), "a sandbox is READY"),
             (self.has_ended(pod) || self.is_deleted(pod) || self.is_dead(pod), "it is not proven finished"),
             (pod.sandboxes.iter().all(|s| s.origin != Origin::Static), "it is static"),
@@ -280,14 +288,14 @@ impl Case {
         exit.or(by_api).unwrap_or(self.now.steady - container.seen)
     }
 
-    fn age(&self, pod: &Pod) -> Duration {
+    fn age(&self, pod: Pod<'_>) -> Duration {
         let by_api = self.api(pod).and_then(|api| self.age_of(api.finished_at));
-        let by_sandbox = |s: &Sandbox| self.age_of(s.created_at).or(by_api).unwrap_or(self.now.steady - s.seen);
+        let by_sandbox = |s: &Arc<Sandbox>| self.age_of(s.created_at).or(by_api).unwrap_or(self.now.steady - s.seen);
         let by_exit = pod.containers.iter().map(|c| self.dead_for(c, by_api)).min();
         by_exit.or(pod.sandboxes.iter().map(by_sandbox).min()).unwrap()
     }
 
-    fn check_whole(&self, pod: &Pod, reason: Reason) {
+    fn check_whole(&self, pod: Pod<'_>, reason: Reason) {
         assert_eq!(self.objection(pod), None);
         assert_eq!(self.is_deleted(pod), reason == Reason::Deleted, "a deleted pod goes as such");
         if reason != Reason::Deleted {
@@ -296,7 +304,7 @@ impl Case {
     }
 
     /// A pod that the contract lets go stays only for a rule, its age, or a failure of late.
-    fn check_kept(&self, pod: &Pod, plan: &Plan) {
+    fn check_kept(&self, pod: Pod<'_>, plan: &Plan) {
         if self.objection(pod).is_some() || self.given.backing_off.contains(&pod.name.uid) {
             return;
         }
@@ -315,7 +323,7 @@ impl Case {
         }
     }
 
-    fn check_superseded(&self, pod: &Pod, record: &Superseded) {
+    fn check_superseded(&self, pod: Pod<'_>, record: &Superseded) {
         let age = match *record {
             Superseded::Container { index, .. } => {
                 let old = &pod.containers[index];
@@ -341,13 +349,13 @@ impl Case {
         self.check_rules(pod, age, Reason::Superseded);
     }
 
-    fn labels<'a>(&'a self, pod: &'a Pod) -> Option<&'a Labels> {
+    fn labels<'a>(&'a self, pod: Pod<'a>) -> Option<&'a Labels> {
         self.api(pod).map(|api| &api.labels).or(pod.sandboxes.last().map(|sandbox| &sandbox.labels))
     }
 
     /// The rules that may match.
-    fn rules<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Rule> {
-        self.gc.rules.iter().filter(|rule| {
+    fn rules<'a>(&'a self, pod: Pod<'a>) -> impl Iterator<Item = &'a Rule> {
+        self.gc.rules.iter().filter(move |rule| {
             let other_namespace = rule.namespace.as_ref().is_some_and(|pattern| match &*pattern.to_string() {
  "x*" => !pod.name.namespace.starts_with('x'),
  name => *name != *pod.name.namespace,
@@ -358,13 +366,14 @@ impl Case {
     }
 
     /// The shortest and the longest that the pod could have, whether it succeeded or failed.
-    fn retentions(&self, pod: &Pod) -> (Retention, Retention) {
+    fn retentions(&self, pod: Pod<'_>) -> (Retention, Retention) {
         let defaults = [Some(self.gc.retention), self.gc.failed_retention];
         let possible: Vec<Retention> = match self.rules(pod).next() {
             Some(first) if self.labels(pod).is_some() => first.retention.into_iter().collect(),
             _ => self.rules(pod).map(|rule| rule.retention).chain(defaults).flatten().collect(),
         };
-        let (bound, asked) = (self.gc.max_pod_retention, self.api(pod).and_then(|api| api.retention));
+        let (bound, asked) =
+            (self.gc.max_pod_retention, self.api(pod).and_then(|api| api.retention.as_deref().copied()));
         let own = possible.into_iter().map(|settings| match asked {
             Some(asked) if bound != Retention::ZERO => asked.min(bound.max(settings)),
             _ => settings,
@@ -372,7 +381,7 @@ impl Case {
         (own.clone().min().unwrap(), own.max().unwrap())
     }
 
-    fn check_rules(&self, pod: &Pod, age: Duration, reason: Reason) {
+    fn check_rules(&self, pod: Pod<'_>, age: Duration, reason: Reason) {
         assert!(self.rules(pod).all(|rule| !rule.keep), "a keep rule wins");
         let due = self.retentions(pod).0.has_passed_at(age);
         let largest = self.inventory.bytes().largest();
@@ -392,18 +401,31 @@ impl Case {
         assert!(allowed, "too young for {reason} at {age:?}");
     }
 
+    /// A removal holds for five minutes from the word that it rests on, or else from the plan.
+    fn check_expiry(&self, removal: &Removal) {
+        let since = match removal.reason() {
+            Reason::Deleted => self.consistent_list.as_ref().unwrap().0,
+            reason if reason == Reason::Superseded || self.booted.is_some() => self.now.steady,
+            _ => self.snapshot.as_ref().unwrap().confirmed_at,
+        };
+        let expired = [299, 300].map(|seconds| removal.has_expired(since + Duration::from_secs(seconds)));
+        assert_eq!(expired, [false, true], "it expires with its proof");
+    }
+
     fn check(&self, plan: &Plan) {
         let pods: HashSet<_> = plan.removals.iter().map(|removal| &removal.pod().name.uid).collect();
         assert_eq!(pods.len(), plan.removals.len(), "a pod is planned twice");
         for removal in &plan.removals {
             assert!(removal.pod().complete, "its records may not be complete");
             assert!(!self.given.removal_deletes_logs || self.gc.allow_log_loss, "its logs would go");
+            self.check_expiry(removal);
             match removal.scope() {
                 Scope::Whole(_) => self.check_whole(removal.pod(), removal.reason()),
                 Scope::Part(records) => records.iter().for_each(|record| self.check_superseded(removal.pod(), record)),
             }
         }
-        for (pod, verdict) in std::iter::zip(&self.inventory.pods, &plan.verdicts) {
+        for (position, pod) in self.inventory.pods.iter().enumerate() {
+            let verdict = plan.verdict(position);
             let goes = matches!(verdict.decision, Decision::Remove(_)) || verdict.superseded > 0;
             assert_eq!(goes, pods.contains(&pod.name.uid), "the dry run and the sweep differ");
             if matches!(verdict.decision, Decision::Keep(_)) {
@@ -421,7 +443,7 @@ fn no_plan_breaks_the_safety_contract_or_leaves_what_must_go() {
         let plan = case.plan();
         let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| case.check(&plan)));
         assert!(checked.is_ok(), "seed {seed} breaks the clause named above");
-        seen.extend(plan.verdicts.iter().map(|verdict| verdict.decision));
+        seen.extend(plan.pods().map(|(_, decision)| decision));
         seen.extend(plan.removals.iter().map(|removal| Decision::Remove(removal.reason())));
     }
     assert_eq!(seen.len(), Keep::VARIANTS.len() + Reason::VARIANTS.len(), "the cases reach only {seen:?}");

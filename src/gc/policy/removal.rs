@@ -4,23 +4,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::contract::{Finished, Superseded};
-use super::retention::PodRetention;
-use super::verdict::Reason;
-use crate::model::{Bytes, Interned, Owner, Pod};
+use super::input::PlanInput;
+use super::verdict::{Reason, Terms};
+use crate::model::{ApiPod, Bytes, PROOF_TTL, Pod};
 
 /// Leave to remove records. Only a plan can make one, and the sweep takes nothing else.
 #[derive(Debug)]
 pub struct Removal {
-    pub(super) pod: Arc<Pod>,
+    pub(super) input: Arc<PlanInput>,
+    /// Its position in the inventory.
+    pub(super) pod: u32,
     pub(super) scope: Scope,
     pub(super) reason: Reason,
     pub(super) pace: Pace,
-    pub(super) expires: Instant,
-    /// The rest is for the record.
-    pub age: Duration,
-    pub retention: Option<PodRetention>,
-    pub owner: Option<Owner>,
-    pub default_container: Option<Interned>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,7 +26,14 @@ pub enum Scope {
 }
 
 impl Scope {
-    pub fn bytes(&self, pod: &Pod) -> Bytes {
+    pub fn finished(&self) -> Option<Finished> {
+        match self {
+            Self::Whole(finished) => Some(*finished),
+            Self::Part(_) => None,
+        }
+    }
+
+    pub fn bytes(&self, pod: Pod<'_>) -> Bytes {
         let Self::Part(records) = self else { return pod.bytes() };
         let bytes = |record: &Superseded| match *record {
             Superseded::Container { index, .. } => Bytes { containers: pod.containers[index].bytes, sandboxes: 0 },
@@ -40,7 +43,7 @@ impl Scope {
     }
 
     /// How many calls to the runtime it takes. A superseded sandbox must also be listed, to see that it is empty.
-    pub fn calls(&self, pod: &Pod) -> usize {
+    pub fn calls(&self, pod: Pod<'_>) -> usize {
         let Self::Part(records) = self else { return pod.containers.len() + 2 * pod.sandboxes.len() };
         records.iter().map(|record| if matches!(record, Superseded::Sandbox { .. }) { 3 } else { 1 }).sum()
     }
@@ -56,8 +59,22 @@ pub enum Pace {
 }
 
 impl Removal {
-    pub fn pod(&self) -> &Arc<Pod> {
-        &self.pod
+    pub fn pod(&self) -> Pod<'_> {
+        self.input.pod(self.pod)
+    }
+
+    /// The pod as the API server showed it to the plan.
+    pub fn api_pod(&self) -> Option<&ApiPod> {
+        self.input.api_pod(self.pod())
+    }
+
+    /// How long before the plan the pod had ended. `None` if only superseded records go.
+    pub fn age(&self) -> Option<Duration> {
+        self.scope.finished().map(|_| self.input.age(self.pod()))
+    }
+
+    pub fn terms(&self) -> Terms {
+        self.input.terms(self.pod(), self.scope.finished())
     }
 
     pub fn scope(&self) -> &Scope {
@@ -74,20 +91,21 @@ impl Removal {
 
     /// Whether the proof behind it is too old to act on.
     pub fn has_expired(&self, now: Instant) -> bool {
-        now >= self.expires
+        let until = self.scope.finished().and_then(|finished| finished.until(&self.input.proof));
+        now >= until.unwrap_or(self.input.now.steady + PROOF_TTL)
     }
 
     pub fn bytes(&self) -> Bytes {
-        self.scope.bytes(&self.pod)
+        self.scope.bytes(self.pod())
     }
 
     pub fn calls(&self) -> usize {
-        self.scope.calls(&self.pod)
+        self.scope.calls(self.pod())
     }
 
     pub fn records(&self) -> usize {
         match &self.scope {
-            Scope::Whole(_) => self.pod.containers.len() + self.pod.sandboxes.len(),
+            Scope::Whole(_) => self.pod().containers.len() + self.pod().sandboxes.len(),
             Scope::Part(records) => records.len(),
         }
     }

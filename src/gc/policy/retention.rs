@@ -8,7 +8,7 @@ use crate::config::{Gc, Rule};
 use crate::model::{ApiPod, Pod, Retention};
 
 /// What gives a pod its retention. A number is a position in [`Gc::rules`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decider {
     KeepRule(u32),
     Rule(u32),
@@ -40,7 +40,7 @@ impl PodRetention {
 }
 
 /// Any keep rule wins. Then comes the pod's annotation, then the first rule that matches, then the default.
-pub fn pod_retention(pod: &Pod, api: Option<&ApiPod>, failed: bool, gc: &Gc) -> PodRetention {
+pub fn pod_retention(pod: Pod<'_>, api: Option<&ApiPod>, failed: bool, gc: &Gc) -> PodRetention {
     let labels = api.map(|api| &api.labels).or(pod.sandboxes.last().map(|sandbox| &sandbox.labels));
     let rules = || (0..).zip(&gc.rules).filter(|(_, rule)| rule.might_match(&pod.name.namespace, labels));
     if let Some((position, _)) = rules().find(|(_, rule)| rule.keep) {
@@ -52,7 +52,8 @@ pub fn pod_retention(pod: &Pod, api: Option<&ApiPod>, failed: bool, gc: &Gc) -> 
         None => (gc.retention, Decider::Retention),
     };
     let by_settings = by_rules(rules(), labels.is_some(), failed, default);
-    let asked = api.and_then(|api| api.retention).filter(|_| gc.max_pod_retention > Retention::ZERO);
+    let asked =
+        api.and_then(|api| api.retention.as_deref().copied()).filter(|_| gc.max_pod_retention > Retention::ZERO);
     // Asking for too much never leaves a pod with less than if it had not asked.
     let most = longer(by_settings, (gc.max_pod_retention, Decider::MaxPodRetention));
     let (length, decider) = match asked {

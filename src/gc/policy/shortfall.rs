@@ -2,16 +2,15 @@
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use strum::VariantArray;
 
+use super::input::PlanInput;
 use super::plan::Plan;
-use super::verdict::{Decision, Keep, Verdict};
-use crate::config::Gc;
-use crate::model::{Bytes, CAP, Inventory, List, Now, Pod, PodRef};
+use super::verdict::{Decision, Keep};
+use crate::model::{Bytes, CAP, List, Now, Pod, PodRef};
 use crate::text::{count, size};
 
 const PODS_NAMED: usize = 5;
@@ -45,7 +44,7 @@ pub struct Group {
 #[derive(Debug, Serialize)]
 pub struct Holder {
     #[serde(flatten)]
-    pub pod: Arc<PodRef>,
+    pub pod: PodRef,
     pub bytes: u64,
     pub reason: Keep,
 }
@@ -54,33 +53,36 @@ impl Shortfall {
     /// A list falls short if it stays over the cap, or would stay over the high watermark even
     /// after the pods that are only too young, or only passing through, have gone. An incomplete
     /// inventory shows some pods and not others, so no pod is blamed on the strength of it.
-    pub fn of(plan: &Plan, inventory: &Inventory, gc: &Gc, now: Now) -> Option<Self> {
+    pub fn of(plan: &Plan) -> Option<Self> {
+        let PlanInput { inventory, gc, now, .. } = &*plan.input;
         if inventory.gap().is_some() {
             return None;
         }
-        let pods = std::iter::zip(&inventory.pods, &plan.verdicts);
         // Over the cap kubelet is stuck, and no pod moves on.
-        let passing = |&(pod, verdict): &(&Arc<Pod>, &Verdict)| !plan.after.over_cap() && is_passing(pod, verdict, now);
-        let passing_bytes: Bytes = pods.clone().filter(passing).map(|(pod, _)| pod.bytes()).sum();
+        let passing =
+            |&(pod, decision): &(Pod<'_>, Decision)| !plan.after.over_cap() && is_passing(pod, decision, *now);
+        let passing_bytes: Bytes = plan.pods().filter(passing).map(|(pod, _)| pod.bytes()).sum();
         let least = inventory.bytes().less(plan.reclaimable).less(passing_bytes);
         let short = |list: &List| plan.after[*list] > CAP || least[*list] > gc.high_watermark.bytes();
         let list = List::VARIANTS.iter().copied().filter(short).max_by_key(|&list| plan.after[list])?;
 
-        let mut holders: Vec<Holder> = pods
+        let mut holders: Vec<(&PodRef, u64, Keep)> = plan
+            .pods()
             .filter(|pod| !passing(pod))
-            .filter_map(|(pod, verdict)| match verdict.decision {
-                Decision::Keep(reason) => Some(Holder { pod: pod.name.clone(), bytes: pod.bytes()[list], reason }),
+            .filter_map(|(pod, decision)| match decision {
+                Decision::Keep(reason) => Some((pod.name, pod.bytes()[list], reason)),
                 Decision::Remove(_) => None,
             })
             .collect();
         let group = |&reason: &Keep| {
-            let sizes = holders.iter().filter(|holder| holder.reason == reason).map(|holder| holder.bytes);
+            let sizes = holders.iter().filter(|&&(.., why)| why == reason).map(|&(_, bytes, _)| bytes);
             Group { reason, pods: sizes.clone().count(), bytes: sizes.sum(), remedy: reason.advice() }
         };
         let mut kept: Vec<Group> = Keep::VARIANTS.iter().map(group).filter(|group| group.bytes > 0).collect();
         kept.sort_by_key(|group| Reverse(group.bytes));
-        holders.sort_by_key(|holder| Reverse(holder.bytes));
-        let largest_pods = holders.drain(..).take(PODS_NAMED).collect();
+        holders.sort_unstable_by_key(|&(pod, bytes, _)| (Reverse(bytes), &pod.uid));
+        let largest = holders.into_iter().take(PODS_NAMED);
+        let largest_pods = largest.map(|(pod, bytes, reason)| Holder { pod: pod.clone(), bytes, reason }).collect();
         let waiting: u64 = kept.iter().filter(|group| group.reason.waits_for_kubelet()).map(|group| group.bytes).sum();
         let last_resort = (waiting > CAP).then_some(LAST_RESORT);
         Some(Self { list, bytes: plan.after[list], kept, largest_pods, last_resort })
@@ -88,9 +90,9 @@ impl Shortfall {
 }
 
 /// Whether a pod is new, and kubelet is only busy starting it or finishing with it.
-fn is_passing(pod: &Pod, verdict: &Verdict, now: Now) -> bool {
+fn is_passing(pod: Pod<'_>, decision: Decision, now: Now) -> bool {
     let age = pod.sandboxes.first().and_then(|sandbox| sandbox.created_at.age(now));
-    matches!(verdict.decision, Decision::Keep(Keep::NotFinished | Keep::ExitUnreported | Keep::SandboxReady))
+    matches!(decision, Decision::Keep(Keep::NotFinished | Keep::ExitUnreported | Keep::SandboxReady))
         && age.is_some_and(|age| age < TIME_TO_START)
 }
 

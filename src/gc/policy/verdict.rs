@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::retention::PodRetention;
+use super::decided_by::DecidedBy;
 
 /// Why a pod stays.
 #[derive(
@@ -121,20 +121,23 @@ pub enum Decision {
     Keep(Keep),
 }
 
-#[derive(Clone, Copy, Debug)]
+/// All that a plan can tell of one pod.
+#[derive(Debug)]
 pub struct Verdict {
     pub decision: Decision,
-    /// Known for a pod that is proven finished.
-    pub age: Option<Duration>,
     /// How many of a kept pod's records go as superseded.
     pub superseded: usize,
-    /// For a pod that has not finished, what it will get if it succeeds. A deleted pod has none.
-    pub retention: Option<PodRetention>,
+    pub terms: Terms,
 }
 
-impl Verdict {
-    /// When its retention ends. `now` is the plan's.
-    pub fn due_at(&self, now: Timestamp) -> Option<Timestamp> {
-        self.retention?.due_at(self.age?, now)
-    }
+/// How long a pod is to be kept, and how much of that has passed.
+#[derive(Debug)]
+pub struct Terms {
+    /// Known for a pod that is proven finished.
+    pub age: Option<Duration>,
+    /// When its retention ends.
+    pub due_at: Option<Timestamp>,
+    /// For a pod that has not finished, what it will get if it succeeds. A deleted pod has no retention.
+    pub decided_by: Option<DecidedBy>,
+    pub has_keep_rule: bool,
 }

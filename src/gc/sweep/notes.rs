@@ -94,7 +94,8 @@ impl Notes {
     /// Pods of which a sweep has removed a part. Only reads.
     pub fn half_removed(&self, inventory: &Inventory) -> HashSet<PodUid> {
         let begun = |Contents { entry, begun, .. }: &Contents| {
-            let lost = |id: &RecordId| inventory.pod(&entry.pod.uid).is_some_and(|pod| pod.complete && !pod.holds(id));
+            let lost =
+                |id: &RecordId| inventory.pods.get(&entry.pod.uid).is_some_and(|pod| pod.complete && !pod.holds(id));
             entry.reason != Reason::Superseded && (*begun || entry.ids().next().is_some_and(lost))
         };
         self.files().filter_map(|path| read(&path)).filter(begun).map(|contents| contents.entry.pod.uid).collect()
@@ -105,7 +106,7 @@ impl Notes {
         let whole = inventory.gap().is_none();
         for path in self.files() {
             let Some(mut note) = self.lock_file(path)? else { continue };
-            let pod = note.contents.as_ref().map(|contents| inventory.pod(&contents.entry.pod.uid));
+            let pod = note.contents.as_ref().map(|contents| inventory.pods.get(&contents.entry.pod.uid));
             if pod.is_some_and(|pod| pod.map_or(!whole, |pod| !pod.complete)) {
                 continue;
             }

@@ -1,5 +1,7 @@
 //! The second check: just before a removal, ask the runtime whether the plan still holds.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::cri::{Error, Filter, Runtime, STATUS_CALLS_AT_ONCE};
@@ -40,7 +42,7 @@ pub async fn recheck<'a>(runtime: &Runtime, removal: &'a Removal) -> Result<Opti
             None
         }
     };
-    let by_api = matches!(finished, Some(Finished::Ended { .. } | Finished::Deleted { .. }));
+    let by_api = matches!(finished, Some(Finished::Ended { .. } | Finished::Deleted));
 
     let mut present = Present::default();
     let mut statuses = stream::iter(containers)
@@ -72,7 +74,7 @@ pub async fn recheck<'a>(runtime: &Runtime, removal: &'a Removal) -> Result<Opti
     Ok(Some(present))
 }
 
-async fn still_superseded(runtime: &Runtime, pod: &Pod, record: &Superseded) -> Result<bool, Error> {
+async fn still_superseded(runtime: &Runtime, pod: Pod<'_>, record: &Superseded) -> Result<bool, Error> {
     Ok(match record {
         Superseded::Container { by, .. } => {
             runtime.container_status(by).await?.is_some_and(|status| status.state == ContainerState::Exited)
@@ -85,14 +87,14 @@ async fn still_superseded(runtime: &Runtime, pod: &Pod, record: &Superseded) -> 
 }
 
 /// Without the API server's word, only a fresh list shows that kubelet has not revived the pod.
-async fn has_new_records(runtime: &Runtime, pod: &Pod) -> Result<bool, Error> {
+async fn has_new_records(runtime: &Runtime, pod: Pod<'_>) -> Result<bool, Error> {
     let uid = &pod.name.uid;
-    let mut containers: Vec<Container> = runtime.list(Filter::pod(uid)).await?;
-    let sandboxes: Vec<Sandbox> = if pod.labelled() {
+    let mut containers: Vec<Arc<Container>> = runtime.list(Filter::pod(uid)).await?;
+    let sandboxes: Vec<Arc<Sandbox>> = if pod.labelled() {
         runtime.list(Filter::pod(uid)).await?
     } else {
         // Made by hand, so no label finds it. A sandbox that could start anything is READY.
-        for sandbox in &pod.sandboxes {
+        for sandbox in pod.sandboxes {
             containers.extend(runtime.list(Filter::sandbox(&sandbox.id)).await?);
         }
         runtime.list(Filter::state(SandboxState::Ready)).await?

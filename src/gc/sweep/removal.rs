@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::notes::{Asked, Note, Notes};
@@ -15,9 +14,9 @@ use crate::model::{Bytes, Container, ContainerStatus, PerList, PodRef, RecordId}
 
 #[derive(Debug)]
 pub struct Outcome {
-    pub pod: Arc<PodRef>,
+    pub pod: PodRef,
     pub reason: Reason,
-    /// How long before the plan the pod had ended.
+    /// How long before the plan the pod had ended. Zero for superseded records.
     pub age: Duration,
     pub removed: PerList<usize>,
     pub freed: Bytes,
@@ -65,7 +64,7 @@ pub async fn remove_pod(removal: Removal, header: Entry, runtime: Runtime, notes
     let mut outcome = Outcome {
         pod: pod.name.clone(),
         reason: removal.reason(),
-        age: removal.age,
+        age: removal.age().unwrap_or_default(),
         removed: PerList::default(),
         freed: Bytes::default(),
         end: End::Done,

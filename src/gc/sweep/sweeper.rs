@@ -1,6 +1,7 @@
 //! Works through a plan's removals, paced by how the runtime responds.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
@@ -10,7 +11,7 @@ use super::pacing::{Pacer, Permit};
 use super::removal::{End, Outcome, remove_pod};
 use crate::backoff::Backoff;
 use crate::cri::{ErrorKind, Runtime};
-use crate::gc::journal::Headers;
+use crate::gc::journal::header;
 use crate::gc::policy::Removal;
 use crate::model::PodUid;
 
@@ -19,7 +20,8 @@ const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_mins
 #[derive(Default)]
 pub struct Sweeper {
     queue: VecDeque<Removal>,
-    target: Option<(Runtime, Notes, Headers)>,
+    /// The runtime, the notes and the name of the node that the queue is for.
+    target: Option<(Runtime, Notes, Option<Arc<str>>)>,
     pacer: Pacer,
     tasks: JoinSet<Outcome>,
     in_flight: HashSet<PodUid>,
@@ -28,14 +30,14 @@ pub struct Sweeper {
 
 impl Sweeper {
     /// Replaces whatever has not begun.
-    pub fn assign(&mut self, removals: Vec<Removal>, runtime: Runtime, notes: Notes, headers: Headers) {
+    pub fn assign(&mut self, removals: Vec<Removal>, runtime: Runtime, notes: Notes, node: Option<Arc<str>>) {
         let waiting = self.backing_off();
         self.queue = removals.into();
         self.queue.retain(|removal| {
             let uid = &removal.pod().name.uid;
             !self.in_flight.contains(uid) && !waiting.contains(uid)
         });
-        self.target = Some((runtime, notes, headers));
+        self.target = Some((runtime, notes, node));
         self.retries.retain(|_, (_, due)| due.elapsed() < Duration::from_hours(1));
     }
 
@@ -48,9 +50,13 @@ impl Sweeper {
         self.queue.len() + self.tasks.len()
     }
 
-    /// The pods whose last removal failed, whether or not their next try is due.
-    pub fn failing(&self) -> HashSet<PodUid> {
-        self.retries.keys().cloned().collect()
+    /// Whether this pod's last removal failed, whether or not its next try is due.
+    pub fn has_failed(&self, uid: &PodUid) -> bool {
+        self.retries.contains_key(uid)
+    }
+
+    pub fn has_failures(&self) -> bool {
+        !self.retries.is_empty()
     }
 
     pub fn backing_off(&self) -> HashSet<PodUid> {
@@ -77,9 +83,9 @@ impl Sweeper {
     }
 
     fn start(&mut self, permit: Permit) {
-        if let Some((removal, (runtime, notes, headers))) = self.queue.pop_front().zip(self.target.clone()) {
+        if let Some((removal, (runtime, notes, node))) = self.queue.pop_front().zip(self.target.clone()) {
             self.in_flight.insert(removal.pod().name.uid.clone());
-            let header = headers.of(&removal);
+            let header = header(&removal, node);
             self.tasks.spawn(remove_pod(removal, header, runtime, notes, permit));
         }
     }

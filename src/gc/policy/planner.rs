@@ -1,0 +1,241 @@
+//! Chooses, among what the contract allows, what goes now and in which order.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use strum::VariantArray;
+
+use super::budget::{Budget, Cost, Usage};
+use super::burst::Burst;
+use super::candidate::{Candidate, SweepState, assess};
+use super::fair_order::{Need, Offer, fair_order};
+use super::input::PlanInput;
+use super::plan::Plan;
+use super::removal::{Pace, Removal, Scope};
+use super::urgency::{CRITICAL, put_urgent_removals_first, set_paces, yield_per_call};
+use super::verdict::{Decision, Keep, Reason};
+use crate::config::Gc;
+use crate::model::{CAP, List, MemoryCost, PerList};
+
+pub fn plan(input: PlanInput, state: &SweepState) -> Plan {
+    let mut plan = choose(input, state);
+    let (bytes, expected) = (plan.input.inventory.bytes(), plan.incoming + plan.successors);
+    put_urgent_removals_first(&mut plan.removals, bytes, expected);
+    set_paces(&mut plan.removals, bytes + expected, plan.pressed);
+    plan
+}
+
+/// The removals are in the order in which they were chosen.
+pub(super) fn choose(input: PlanInput, state: &SweepState) -> Plan {
+    let input = Arc::new(input);
+    let (mut builder, gc) = (PlanBuilder::new(&input, state), &input.gc);
+    for &list in List::VARIANTS {
+        builder.get_under_the_cap(list);
+    }
+    builder.take_what_is_due();
+    for &list in List::VARIANTS {
+        if builder.plan.pressed[list] {
+            builder.get_down_to_the_low_watermark(list);
+            builder.make_room_for_a_burst(list);
+            builder.keep_clear_of_the_cap(list);
+        }
+    }
+    if let Some(most) = builder.plan.max_memory {
+        builder.get_within(Budget::Memory, most, gc.min_age);
+    }
+    if let Some(most) = gc.max_finished_pods {
+        builder.get_within(Budget::Count, most as u64, gc.min_age);
+    }
+    Plan { dead_memory_after: builder.usage.total.memory, ..builder.plan }
+}
+
+struct PlanBuilder<'a> {
+    plan: Plan,
+    input: &'a PlanInput,
+    gc: &'a Gc,
+    memory_cost: MemoryCost,
+    /// In order of rank. One that has been taken is `None`.
+    candidates: Vec<Option<Candidate>>,
+    /// What the plan leaves so far, with what is incoming.
+    usage: Usage<'a>,
+    /// For each pod that loses superseded records, the position of its removal.
+    removal_of: HashMap<u32, usize>,
+}
+
+/// The steps. Each shortens retention, and relaxes nothing else.
+impl PlanBuilder<'_> {
+    /// The node is down, so whatever frees the most bytes per call goes first. Fairness decides among equals.
+    fn get_under_the_cap(&mut self, list: List) {
+        if self.plan.after[list] <= CAP {
+            return;
+        }
+        let mut by_yield: BTreeMap<i64, Vec<usize>> = BTreeMap::new();
+        for (position, candidate) in self.left(0..self.candidates.len()) {
+            let (scope, pod) = (&candidate.scope, self.input.pod(candidate.pod));
+            if let bytes @ 1.. = scope.bytes(pod)[list] {
+                by_yield.entry(yield_per_call(bytes, scope.calls(pod))).or_default().push(position);
+            }
+        }
+        let need = self.last_resort(list, CAP + self.plan.incoming[list]);
+        by_yield.values().rev().for_each(|equals| self.meet(need, equals.iter().copied()));
+    }
+
+    fn take_what_is_due(&mut self) {
+        for position in 0..self.candidates.len() {
+            if let Some(reason) = self.candidates[position].as_ref().and_then(|candidate| candidate.due) {
+                self.take(position, reason);
+            }
+        }
+    }
+
+    fn get_down_to_the_low_watermark(&mut self, list: List) {
+        let min_age =
+            if self.input.inventory.bytes()[list] > CRITICAL { self.least_min_age() } else { self.gc.min_age };
+        self.get_within(Budget::List(list), self.gc.low_watermark.bytes(), min_age);
+    }
+
+    /// Namespaces above their share give up young pods too, but only as many as the burst needs.
+    fn make_room_for_a_burst(&mut self, list: List) {
+        let (budget, low) = (Budget::List(list), self.gc.low_watermark.bytes());
+        let target = CRITICAL.saturating_sub(self.plan.successors[list]).max(low);
+        let fair_share = self.usage.fair_share(budget, low);
+        self.meet_from_all(Need { fair_share, ..self.last_resort(list, target) });
+    }
+
+    /// If those above their share cannot pay enough, the others do, and no more than they must.
+    fn keep_clear_of_the_cap(&mut self, list: List) {
+        self.meet_from_all(self.last_resort(list, CRITICAL.max(self.gc.low_watermark.bytes())));
+    }
+
+    /// Only namespaces above their fair share of `target` pay. If their pods are too young, it waits for them.
+    fn get_within(&mut self, budget: Budget, target: u64, min_age: Duration) {
+        let fair_share = self.usage.fair_share(budget, target);
+        let need = Need { budget, target, fair_share, min_age, can_wait: true };
+        self.meet_from_all(need);
+        if self.is_met(need) {
+            return;
+        }
+        for candidate in self.candidates.iter().flatten().filter(|c| c.is_whole_pod() && c.age < min_age) {
+            if self.cost(candidate).of(budget) > 0 && self.usage.held_by(self.namespace(candidate), budget) > fair_share
+            {
+                self.plan.decisions[candidate.pod as usize] = Decision::Keep(Keep::MinAge);
+            }
+        }
+    }
+
+    /// Terms on which every namespace pays.
+    fn last_resort(&self, list: List, target: u64) -> Need {
+        Need { budget: Budget::List(list), target, fair_share: 0, min_age: self.least_min_age(), can_wait: false }
+    }
+
+    /// Without the API server's word, a pod that has just died may be about to restart.
+    fn least_min_age(&self) -> Duration {
+        if self.input.proof.api_pods(self.input.now).is_some() { Duration::ZERO } else { self.gc.min_age }
+    }
+}
+
+/// The bookkeeping.
+impl<'a> PlanBuilder<'a> {
+    fn new(input: &'a Arc<PlanInput>, state: &SweepState) -> Self {
+        let PlanInput { inventory, proof, gc, now } = &**input;
+        // A vector that grows holds its old and its new room at once.
+        let (pods, mut usage) = (inventory.pods.iter(), Usage::default());
+        let (mut decisions, mut candidates) = (Vec::with_capacity(pods.len()), Vec::with_capacity(pods.len()));
+        for (position, pod) in (0..).zip(pods) {
+            let assessment = assess(position, input, state);
+            usage.add(&pod.name.namespace, assessment.cost);
+            decisions.push(Decision::Keep(assessment.keep));
+            candidates.extend(assessment.candidates.into_iter().map(Some));
+        }
+        let reclaimable = candidates.iter().flatten().map(|it| it.scope.bytes(input.pod(it.pod))).sum();
+        candidates.sort_unstable_by_key(|slot| slot.as_ref().map(|candidate| (candidate.rank(), candidate.pod)));
+        usage.total.bytes = inventory.bytes();
+
+        let burst = proof.api_pods(*now).map(|pods| Burst::expected(inventory, pods, *now)).unwrap_or_default();
+        burst.incoming.iter().for_each(|(namespace, &bytes)| usage.add(namespace, Cost { bytes, ..Cost::default() }));
+        let watermark = |list: List| if state.pressed[list] { gc.low_watermark } else { gc.high_watermark };
+        let plan = Plan {
+            input: input.clone(),
+            decisions,
+            superseded: HashMap::new(),
+            removals: Vec::with_capacity(candidates.len()),
+            pressed: PerList::from_fn(|list| usage.total.bytes[list] > watermark(list).bytes()),
+            incoming: burst.incoming.into_values().sum(),
+            successors: burst.successors,
+            after: inventory.bytes(),
+            reclaimable,
+            dead_memory: usage.total.memory,
+            dead_memory_after: usage.total.memory,
+            max_memory: gc.max_memory.bytes(state.node_memory),
+        };
+        Self { plan, input, gc, memory_cost: state.memory_cost, candidates, usage, removal_of: HashMap::new() }
+    }
+
+    fn cost(&self, candidate: &Candidate) -> Cost {
+        candidate.cost(self.input.pod(candidate.pod), self.memory_cost)
+    }
+
+    fn namespace(&self, candidate: &Candidate) -> &'a str {
+        &self.input.pod(candidate.pod).name.namespace
+    }
+
+    /// The candidates at these positions that have not been taken.
+    fn left(&self, positions: impl Iterator<Item = usize>) -> impl Iterator<Item = (usize, &Candidate)> {
+        positions.filter_map(|position| Some((position, self.candidates[position].as_ref()?)))
+    }
+
+    fn is_met(&self, need: Need) -> bool {
+        self.usage.total.of(need.budget) <= need.target
+    }
+
+    fn meet_from_all(&mut self, need: Need) {
+        self.meet(need, 0..self.candidates.len());
+    }
+
+    /// Takes candidates at these positions until the need is met. What is due or superseded is no loss
+    /// to a tenant, and goes first.
+    fn meet(&mut self, need: Need, positions: impl Iterator<Item = usize> + Clone) {
+        let is_no_loss = |c: &Candidate| c.due.is_some() || (!c.is_whole_pod() && c.age >= need.min_age);
+        for position in positions.clone() {
+            if self.is_met(need) {
+                return;
+            }
+            if self.candidates[position].as_ref().is_some_and(|c| is_no_loss(c) && self.cost(c).of(need.budget) > 0) {
+                self.take(position, need.budget.reason());
+            }
+        }
+        let offers = self.left(positions).filter(|(_, c)| c.is_whole_pod()).map(|(position, c)| {
+            let (cost, too_young) = (self.cost(c).of(need.budget), c.age < need.min_age);
+            (self.namespace(c), Offer { position, cost, too_young, goes_last: c.goes_last })
+        });
+        for position in fair_order(offers, &self.usage, need) {
+            self.take(position, need.budget.reason());
+        }
+    }
+
+    /// Moves a candidate into the plan, for `reason` unless it is due anyway.
+    fn take(&mut self, position: usize, reason: Reason) {
+        let Some(candidate) = self.candidates[position].take() else { return };
+        let cost = self.cost(&candidate);
+        self.usage.subtract(self.namespace(&candidate), cost);
+        let Plan { input, decisions, superseded, removals, after, .. } = &mut self.plan;
+        *after = after.less(cost.bytes);
+        let Candidate { pod, scope, due, .. } = candidate;
+        let reason = match &scope {
+            Scope::Whole(_) => {
+                decisions[pod as usize] = Decision::Remove(due.unwrap_or(reason));
+                due.unwrap_or(reason)
+            }
+            Scope::Part(records) => {
+                *superseded.entry(pod as usize).or_default() += records.len();
+                let index = *self.removal_of.entry(pod).or_insert(removals.len());
+                if let Some(Removal { scope: Scope::Part(earlier), .. }) = removals.get_mut(index) {
+                    return earlier.extend_from_slice(records);
+                }
+                Reason::Superseded
+            }
+        };
+        removals.push(Removal { input: input.clone(), pod, scope, reason, pace: Pace::Gentle });
+    }
+}
