@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use crate::fixture::{JOB_LABELS, PER_POD};
 use crate::support::cluster::{Cluster, task};
 use crate::support::process::{Daemon, product, run};
 use crate::support::sim::*;
-use crate::support::until;
+use crate::support::{promptly, until};
 use crate::{Target, median_of_three, row, seconds};
 
 /// The baseline if there is one, and then this build.
@@ -61,8 +61,8 @@ fn filled(flavor: Flavor, containers: usize, per_pod: usize) -> Sim {
 }
 
 /// As [`filled`], but each pod has a Job of its own, so that no two share their labels or their owner.
-fn filled_by_jobs(pods: usize) -> Sim {
-    let sim = Sim::new(CONTAINERD_2);
+fn filled_by_jobs(flavor: Flavor, pods: usize) -> Sim {
+    let sim = Sim::new(flavor);
     for number in 0..pods {
         let own = |value: &str| &*format!("{}{number:08}", &value[..value.len() - 8]).leak();
         let labels = Vec::from_iter(JOB_LABELS.iter().map(|&(key, value)| (key, own(value)))).leak();
@@ -74,8 +74,8 @@ fn filled_by_jobs(pods: usize) -> Sim {
 }
 
 /// A daemon that has made several passes, between which the lists have changed.
-fn seasoned_daemon(sim: &Sim, build: &Path) -> Daemon {
-    let daemon = Daemon::start_settling(&mut sim.command_of(build, "run --dry-run --set gc.interval=1s"), None);
+fn seasoned_daemon(sim: &Sim, build: &Path, flags: &str) -> Daemon {
+    let daemon = Daemon::start_settling(&mut sim.command_of(build, &format!("run {flags} --set gc.interval=1s")), None);
     until("the daemon is ready", || daemon.http.is_ready());
     for _ in 0..2 {
         sim.world().add(&format!("late-{}", fastrand::u32(..)), Pod::young());
@@ -84,9 +84,17 @@ fn seasoned_daemon(sim: &Sim, build: &Path) -> Daemon {
     daemon
 }
 
+/// In a dry run, so that each build meets the same node.
 fn peak_memory(what: &str, sim: &Sim, target: Target) {
-    let peaks = builds().into_iter().map(|build| peak(&seasoned_daemon(sim, &build)));
+    let peaks = builds().into_iter().map(|build| peak(&seasoned_daemon(sim, &build, "--dry-run")));
     compare(&format!("Peak memory with {what}"), peaks, " MiB", target);
+}
+
+/// A sweep holds the last plan while the next one is made.
+fn peak_memory_in_a_sweep(sim: &Sim, target: Target) {
+    let daemon = seasoned_daemon(sim, &product(), "");
+    assert!(daemon.http.metric("removed_pods_total") > 0.0 && daemon.http.metric("pending_pods") > 0.0);
+    compare("The same while it removes them", [peak(&daemon)], " MiB", target);
 }
 
 pub fn at_scale() {
@@ -104,7 +112,7 @@ pub fn at_scale() {
 pub fn with_the_usual_shape() {
     let sim = filled(CONTAINERD_2, 23_000, 1);
     let measure = |build: PathBuf| {
-        let daemon = seasoned_daemon(&sim, &build);
+        let daemon = seasoned_daemon(&sim, &build, "--dry-run");
         let read = || (daemon.http.metric("pass_duration_seconds_count"), daemon.process.cpu_seconds());
         let before = read();
         // Waiting by the metrics would add the cost of many scrapes.
@@ -115,21 +123,37 @@ pub fn with_the_usual_shape() {
     let (peaks, cpu): (Vec<f64>, Vec<f64>) = builds().into_iter().map(measure).unzip();
     compare("Peak memory with 23,000 pods of one container", peaks, " MiB", Target::AtMost(32.0));
     compare("CPU for a pass in which nothing changed", cpu, " ms", Target::None);
-    peak_memory("23,000 pods that each have a Job of their own", &filled_by_jobs(23_000), Target::None);
+    peak_memory("23,000 pods that each have a Job of their own", &filled_by_jobs(CONTAINERD_2, 23_000), Target::None);
 }
 
 /// The default `runtime.max_records` is 300,000.
 pub fn at_the_limits() {
     peak_memory("250,000 containers in 83,333 pods", &filled(CONTAINERD_2_4, 250_000, 3), Target::AtMost(120.0));
-    peak_memory("300,000 pods of one container", &filled(CRI_O_1_36, 299_990, 1), Target::AtMost(224.0));
+    let sim = filled(CRI_O_1_36, 299_990, 1);
+    peak_memory("300,000 pods of one container", &sim, Target::AtMost(224.0));
+    peak_memory_in_a_sweep(&sim, Target::AtMost(224.0));
+    drop(sim);
+    peak_memory("200,000 pods that each have a Job of their own", &filled_by_jobs(CRI_O_1_36, 200_000), Target::None);
+}
 
+/// The seconds until the runtime has built its first list, and from then until `status` has refused it.
+fn refusal(sim: &Sim, build: &Path) -> (f64, f64) {
+    sim.world().calls.clear();
+    let began = Instant::now();
+    std::thread::scope(|scope| {
+        let status =
+            scope.spawn(|| drop(run(&mut sim.command_of(build, "status")).exits(1).says("runtime.max_records")));
+        // The world stays locked while the runtime builds an answer.
+        promptly("the runtime has answered", || sim.world().calls.iter().any(|call| call.name.ends_with("Containers")));
+        (began.elapsed().as_secs_f64(), seconds(|| status.join().unwrap()))
+    })
+}
+
+pub fn past_the_limits() {
     let sim = filled(CRI_O_1_36, 600_000, PER_POD);
-    let refusal = |build: PathBuf| {
-        seconds(|| drop(run(&mut sim.command_of(&build, "status")).exits(1).says("runtime.max_records")))
-    };
-    compare("`status` refuses 600,000 containers after", builds().into_iter().map(refusal), " s", Target::None);
-    let building = seconds(|| drop(sim.cri().containers()));
-    compare("Of which the runtime takes, to build one list", [building], " s", Target::None);
+    let (building, refusing): (Vec<f64>, Vec<f64>) = builds().iter().map(|build| refusal(&sim, build)).unzip();
+    compare("The runtime's first answer about 600,000 containers comes after", building, " s", Target::None);
+    compare("From then until `status` has refused them", refusing, " s", Target::AtMost(3.0));
     let daemon = Daemon::start(&mut sim.command("run"), None);
     daemon.http.await_metric("removed_pods_total", |pods| pods > 0.0);
     daemon.http.await_pass();

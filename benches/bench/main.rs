@@ -20,13 +20,14 @@ use std::time::Instant;
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 13] = [
         ("containerd-1.6", || runtime::run("1.6")),
         ("containerd-2", || runtime::run("2")),
         ("node", agent::on_an_ordinary_node),
         ("simulated", agent::at_scale),
         ("usual", agent::with_the_usual_shape),
         ("limits", agent::at_the_limits),
+        ("refusal", agent::past_the_limits),
         ("http", agent::under_a_flood),
         ("fleet", fleet::run),
         ("memory", memory::run),
