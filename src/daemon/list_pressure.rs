@@ -63,13 +63,19 @@ impl ListPressure {
 
 #[derive(Default)]
 pub struct PressureState {
+    last_seen: Option<ListPressure>,
     near_since: Option<Instant>,
     condition: Option<ListPressure>,
 }
 
 impl PressureState {
+    pub fn last_seen(&self) -> Option<ListPressure> {
+        self.last_seen
+    }
+
     /// `None` until it is known, so that a restart does not clear a condition that is true.
     pub fn next(&mut self, seen: Option<ListPressure>, delay: Duration, now: Instant) -> Option<ListPressure> {
+        self.last_seen = seen;
         let Some(seen) = seen else {
             self.near_since = None;
             return self.condition;

@@ -31,7 +31,6 @@ pub struct Report {
     ready: watch::Sender<Readiness>,
     events: Events,
     tenants: TenantEvents,
-    seen: Option<ListPressure>,
     pressure: PressureState,
     condition: watch::Sender<Option<ListPressure>>,
     api_failures: u64,
@@ -68,7 +67,6 @@ impl Report {
             ready,
             tenants: events.for_tenants(),
             events,
-            seen: None,
             pressure: PressureState::default(),
             condition: watch::Sender::default(),
             api_failures: 0,
@@ -165,11 +163,10 @@ impl Report {
     pub fn unchanged(&mut self, config: &Config, took: Duration) {
         self.metrics.record_time(took, true);
         self.tenants.post_due(config);
-        self.list_pressure(self.seen, config);
+        self.list_pressure(self.pressure.last_seen(), config);
     }
 
     pub fn list_pressure(&mut self, seen: Option<ListPressure>, config: &Config) {
-        self.seen = seen;
         let pressure = self.pressure.next(seen, config.node_condition.delay, Instant::now());
         self.condition.send_replace(pressure.filter(|_| config.node_condition.enabled));
     }
