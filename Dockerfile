@@ -7,7 +7,7 @@ WORKDIR /src
 COPY . .
 RUN deploy/build-static "$TARGETARCH" /out/bilgepump
 
-# deploy/pack-image makes the same image for a release, and adds the labels that name its version.
+# deploy/pack-image makes the same image for a release, and adds the licences and the labels that name its version.
 FROM scratch
 LABEL org.opencontainers.image.title=bilgepump org.opencontainers.image.licenses=Apache-2.0
 COPY --from=build /out/bilgepump /usr/bin/bilgepump

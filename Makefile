@@ -64,6 +64,7 @@ dist:
 	deploy/build-static $(ARCH) dist/$(DIST)/bin/bilgepump
 	install -D -m 644 -t dist/$(DIST)/lib/systemd/system deploy/host/bilgepump.service
 	install -D -m 644 -t dist/$(DIST)/share/doc/bilgepump deploy/host/config.toml LICENSE
+	deploy/licenses bilgepump linux $(ARCH) >dist/$(DIST)/share/doc/bilgepump/THIRD-PARTY-LICENSES
 	cd dist/$(DIST)/share && mkdir -p man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d
 	$(GENERATE) man >dist/$(DIST)/share/man/man1/bilgepump.1
 	$(GENERATE) bash >dist/$(DIST)/share/bash-completion/completions/bilgepump

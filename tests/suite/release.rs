@@ -55,6 +55,12 @@ fn a_release_names_its_registry_has_each_platform_and_packs_to_the_same_bytes() 
         sh(&format!("skopeo --override-arch {arch} copy oci-archive:{agent}-image.tar:{VERSION} dir:../{arch}"));
         let blob = |digest: &str| format!("../{arch}/$(jq -r '{digest}[7:]' ../{arch}/manifest.json)");
         assert_eq!(sh(&format!("tar -xOf {} usr/bin/bilgepump", blob(".layers[0].digest"))).stdout.trim(), arch);
+        sh(&format!("tar -xOf {} usr/share/doc/bilgepump/THIRD-PARTY-LICENSES", blob(".layers[0].digest")))
+            .says("/LICENSE-BoringSSL")
+            .says("GNU LESSER GENERAL PUBLIC LICENSE");
+        sh(&format!("tar -xOf kubectl-{agent}-linux-{arch}.tar.gz THIRD-PARTY-LICENSES"))
+            .says("==== clap-")
+            .says("Permission is hereby granted");
         let image = sh(&format!("cat {}", blob(".config.digest"))).json();
         assert_eq!(image["architecture"], arch);
         assert_eq!(image["config"]["Entrypoint"], json!(["/usr/bin/bilgepump"]));
