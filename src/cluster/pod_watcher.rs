@@ -52,6 +52,7 @@ impl PodSource for PodWatcher {
     }
 
     async fn proof(&mut self, _: &Inventory) -> Result<Proof, String> {
+        // An expired list proves nothing, and holds on to pods that are gone.
         self.consistent_list.take_if(|list| list.expires() <= Instant::now());
         let Some(snapshot) = self.snapshot().filter(|snapshot| snapshot.is_fresh(clock::now())) else {
             let broken = self.watch.as_ref().and_then(|watch| watch.cache.borrow().problem.clone());
@@ -69,6 +70,7 @@ impl PodWatcher {
 
     pub fn stop(&mut self) {
         self.watch = None;
+        self.consistent_list = None;
     }
 
     /// Has no activity while there is no watch.

@@ -33,7 +33,7 @@ pub struct Collector {
 
 struct Idle {
     planned_at: Instant,
-    /// The API's pods that the plan was made from, unless time alone could change it.
+    /// The API's pods that the plan was made from. `None` if time alone could change the plan, which then cannot stand.
     api_pods: Option<Arc<ApiPods>>,
 }
 

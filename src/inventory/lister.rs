@@ -120,14 +120,14 @@ impl Lister {
     }
 }
 
-/// A record that a status call gave is new, yet it keeps the age and the exit that were known.
+/// A status call gives a new copy of a record. While its state is the same, it keeps the age and exit that were known.
 fn carry_over(
     containers: &mut [Arc<Container>],
     known_containers: Known<'_, Container>,
     sandboxes: &mut [Arc<Sandbox>],
     known_sandboxes: Known<'_, Sandbox>,
 ) {
-    // One that is shared is the known one itself.
+    // A list gives back the known record itself, which `get_mut` passes over because it is shared.
     for container in containers.iter_mut().filter_map(Arc::get_mut) {
         if let Some(known) = known_containers.get(&container.id).filter(|known| known.state == container.state) {
             container.seen = known.seen;

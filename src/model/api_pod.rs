@@ -24,6 +24,7 @@ pub struct ApiPod {
     /// The one that its annotation names for `kubectl logs`, as a position in `containers`, which costs no memory.
     pub default_container: Option<u16>,
     /// What its annotation asks for. A value that cannot be read asks for as much as may be.
+    /// Boxed, since few pods have one.
     pub retention: Option<Box<Retention>>,
     pub owner: Option<Owner>,
     /// Kept only until the phase is final. A mirror pod has none, since its records are its static pod's.

@@ -6,7 +6,7 @@ use super::api_pod::ApiPod;
 use super::ids::PodUid;
 
 /// In order of UID. A pod that is the same in a copy or in a later list is held once, so each of those costs a word
-/// for each pod.
+/// for each pod. The price is that a pod which comes or goes moves the words after it.
 #[derive(Clone, Debug, Default)]
 pub struct ApiPods(Vec<ArcIntern<(PodUid, ApiPod)>>);
 

@@ -3,26 +3,29 @@
 use std::fmt;
 use std::str::FromStr;
 
-use internment::ArcIntern;
-
 use super::interned::Interned;
 
-/// A pod's labels. Its sandbox, the API's view of it and its Job's other pods share one copy.
+/// A pod's labels as one text, which its sandbox, the API's view of it and its Job's other pods share.
+/// A label costs no more than its bytes, however many a pod has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(ArcIntern<Box<[(Interned, Interned)]>>);
+pub struct Labels(Interned);
 
 impl Labels {
     pub fn get(&self, wanted: &str) -> Option<&str> {
-        self.0.iter().find(|(key, _)| **key == *wanted).map(|(_, value)| &**value)
+        let mut parts = self.0.split_terminator('\0');
+        std::iter::from_fn(|| parts.next().zip(parts.next())).find_map(|(key, value)| (key == wanted).then_some(value))
     }
 }
 
 impl<S: AsRef<str>> FromIterator<(S, S)> for Labels {
     fn from_iter<I: IntoIterator<Item = (S, S)>>(pairs: I) -> Self {
-        let mut pairs: Box<[(Interned, Interned)]> =
-            pairs.into_iter().map(|(key, value)| (key.as_ref().into(), value.as_ref().into())).collect();
-        pairs.sort();
-        Self(ArcIntern::new(pairs))
+        let (mut pairs, mut packed) = (Vec::from_iter(pairs), String::new());
+        pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
+        for part in pairs.into_iter().flat_map(<[S; 2]>::from) {
+            packed.push_str(&part.as_ref().replace('\0', "\u{fffd}"));
+            packed.push('\0');
+        }
+        Self(packed.into())
     }
 }
 
@@ -139,6 +142,11 @@ mod tests {
             if let Ok(selector) = text.parse::<Selector>() {
                 assert_eq!(selector.to_string().parse(), Ok(selector));
             }
+        }
+
+        #[test]
+        fn no_value_can_pose_as_another_label(value in "[b\\x00]{0,6}") {
+            assert_eq!(Labels::from_iter([("a", value.as_str())]).get("b"), None);
         }
     }
 }

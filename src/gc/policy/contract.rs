@@ -27,7 +27,7 @@ impl Finished {
         matches!(self, Self::Ended { failed: true } | Self::Dead { failed: true })
     }
 
-    /// When the API server's word runs out, if that is what `proof` showed it by.
+    /// When the API server's word for it runs out. `None` if `proof` holds no such word.
     pub fn until(self, proof: &Proof) -> Option<Instant> {
         let Proof::Api { pods, consistent_list } = proof else { return None };
         match self {
@@ -126,7 +126,7 @@ fn sandboxes_stopped(pod: Pod<'_>) -> Result<(), Keep> {
 fn may_span(container: &Container, booted: Reported, now: Now) -> bool {
     let known = |time: Reported| time.age(now).is_some();
     let created_after = known(container.created_at) && container.created_at >= booted;
-    let ended_before = container.exit.is_some_and(|exit| known(exit.at) && { exit.at } < booted);
+    let ended_before = container.exit.map(|exit| exit.at).is_some_and(|at| known(at) && at < booted);
     !created_after && !ended_before
 }
 

@@ -91,8 +91,10 @@ impl Removal {
 
     /// Whether the proof behind it is too old to act on.
     pub fn has_expired(&self, now: Instant) -> bool {
-        let until = self.scope.finished().and_then(|finished| finished.until(&self.input.proof));
-        now >= until.unwrap_or(self.input.now.steady + PROOF_TTL)
+        match self.scope {
+            Scope::Part(_) | Scope::Whole(Finished::Dead { .. }) => now >= self.input.now.steady + PROOF_TTL,
+            Scope::Whole(by_the_api) => by_the_api.until(&self.input.proof).is_none_or(|until| now >= until),
+        }
     }
 
     pub fn bytes(&self) -> Bytes {
