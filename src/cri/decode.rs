@@ -1,6 +1,6 @@
 //! Turns CRI's messages into our smaller records, which keep no annotations.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use internment::ArcIntern;
@@ -21,8 +21,25 @@ fn pod(namespace: &str, name: &str, uid: &str) -> ArcIntern<PodRef> {
     ArcIntern::new(PodRef { namespace: namespace.into(), name: name.into(), uid: uid.into() })
 }
 
-pub fn container(wire: v1::Container, bytes: u64) -> Container {
-    let label = |key: &str| get(&wire.labels, key);
+/// The fields of CRI's `Container` that we keep. Its annotations and its image, most of its bytes, are skipped.
+#[derive(Message)]
+pub struct ListedContainer {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(string, tag = "2")]
+    pod_sandbox_id: String,
+    #[prost(message, tag = "3")]
+    metadata: Option<v1::ContainerMetadata>,
+    #[prost(int32, tag = "6")]
+    state: i32,
+    #[prost(int64, tag = "7")]
+    created_at: i64,
+    #[prost(btree_map = "string, string", tag = "8")]
+    labels: BTreeMap<String, String>,
+}
+
+pub fn container(wire: ListedContainer, bytes: u64) -> Container {
+    let label = |key: &str| wire.labels.get(key).map_or("", String::as_str);
     let metadata = wire.metadata.unwrap_or_default();
     Container {
         id: wire.id.as_str().into(),
@@ -53,7 +70,7 @@ pub fn sandbox(wire: v1::PodSandbox, bytes: u64) -> Sandbox {
             Some("api") => Origin::Api,
             Some(_) => Origin::Static,
         },
-        labelled: get(&wire.labels, POD_UID) == uid,
+        labelled: wire.labels.get(POD_UID).map_or("", String::as_str) == uid,
         labels: wire
             .labels
             .iter()
@@ -81,7 +98,9 @@ pub fn container_from_status(status: v1::ContainerStatus, sandbox: &SandboxId) -
         image_id: status.image_id,
     };
     let bytes = wire_size(wire.encoded_len());
-    Container { exit, ..container(wire, bytes) }
+    let v1::Container { id, pod_sandbox_id, metadata, state, created_at, labels, .. } = wire;
+    let labels = labels.into_iter().collect();
+    Container { exit, ..container(ListedContainer { id, pod_sandbox_id, metadata, state, created_at, labels }, bytes) }
 }
 
 pub fn sandbox_from_status(status: v1::PodSandboxStatus) -> Sandbox {
@@ -127,8 +146,4 @@ pub fn sandbox_state(wire: i32) -> SandboxState {
         Ok(v1::PodSandboxState::SandboxNotready) => SandboxState::NotReady,
         Ok(v1::PodSandboxState::SandboxReady) | Err(_) => SandboxState::Ready,
     }
-}
-
-fn get<'a>(map: &'a HashMap<String, String>, key: &str) -> &'a str {
-    map.get(key).map_or("", String::as_str)
 }

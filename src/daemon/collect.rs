@@ -147,7 +147,7 @@ impl Collection {
     }
 
     /// Returns the time until the next look.
-    fn act(&mut self, mut pass: Pass, config: &Config, took: Duration) -> Duration {
+    fn act(&mut self, pass: Pass, config: &Config, took: Duration) -> Duration {
         self.reconnect.reset();
         self.report.pass(&pass, config, took);
         self.report.list_pressure(ListPressure::of(&pass, config, &self.sweeper), config);

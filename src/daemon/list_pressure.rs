@@ -34,13 +34,13 @@ impl ListPressure {
         if !config.gc.collects() {
             return Some(Self { reason: PressureReason::CollectionPaused, lasting: inventory.bytes().largest() });
         }
-        let is_doubtful = |removal: &&Removal| sweeper.has_failed(&removal.pod().name.uid);
+        let is_doubtful = |removal: &Removal| sweeper.has_failed(&removal.pod().name.uid);
         if inventory.gap().is_some() && !plan.removals.iter().all(|removal| is_doubtful(&removal)) {
             return None;
         }
         let too_young = plan.pods().filter(|&(_, decision)| decision == Decision::Keep(Keep::MinAge));
         let soon_gone: Bytes = too_young.map(|(pod, _)| pod.bytes()).sum();
-        let stuck: Bytes = plan.removals.iter().filter(is_doubtful).map(Removal::bytes).sum();
+        let stuck: Bytes = plan.removals.iter().filter(is_doubtful).map(|removal| removal.bytes()).sum();
         let reason = if no_proof.is_some() { PressureReason::NoProof } else { PressureReason::NothingSafeToRemove };
         Some(Self { reason, lasting: (plan.after + stuck).less(soon_gone).largest() })
     }

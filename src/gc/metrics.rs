@@ -125,7 +125,7 @@ impl CollectionMetrics {
         }
         let removals = plan.removals.iter();
         self.planned_by_namespace
-            .record(removals.map(|it| (&*it.pod().name.namespace, it.reason(), it.age().unwrap_or_default())));
+            .record(removals.map(|it| (it.pod().name.namespace.clone(), it.reason(), it.age().unwrap_or_default())));
         set_flag(&self.shortfall, pass.shortfall.is_some());
         set_flag(&self.proof, pass.no_proof.is_none());
         self.record_time(took, succeeded);

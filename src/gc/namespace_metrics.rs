@@ -9,6 +9,7 @@ use prometheus_client::metrics::family::Family;
 
 use super::policy::Reason;
 use crate::metrics::{Gauge, Metrics};
+use crate::model::Interned;
 use crate::text::printable;
 
 /// A batch cluster can have thousands of namespaces.
@@ -121,14 +122,14 @@ impl PlannedRemovalMetrics {
     }
 
     /// Takes each removal's namespace, reason and age.
-    pub fn record<'a>(&mut self, removals: impl Iterator<Item = (&'a str, Reason, Duration)>) {
-        let mut all: HashMap<&str, Planned> = HashMap::new();
+    pub fn record(&mut self, removals: impl Iterator<Item = (Interned, Reason, Duration)>) {
+        let mut all: HashMap<Interned, Planned> = HashMap::new();
         for (namespace, reason, age) in removals.filter(|&(_, reason, _)| reason != Reason::Superseded) {
             let (early, sum) = (reason.is_early(), all.entry(namespace).or_default());
             *sum = sum.plus(Planned { due: (!early).into(), early: early.into(), youngest: early.then_some(age) });
         }
-        let other = all.remove(OTHER).unwrap_or_default();
-        let mut rows = Vec::from_iter(all);
+        let other = all.remove(&OTHER.into()).unwrap_or_default();
+        let mut rows = Vec::from_iter(all.iter().map(|(name, &planned)| (&**name, planned)));
         rows.sort_by_key(|&(name, planned)| (Reverse((planned.early, planned.due)), name));
         let rest = rows.split_off(rows.len().min(NAMESPACES));
         rows.push((OTHER, rest.into_iter().fold(other, |sum, (_, planned)| sum.plus(planned))));

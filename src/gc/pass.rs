@@ -164,14 +164,9 @@ pub async fn gather_proof(config: &Config, pods: &mut impl PodSource, inventory:
 
 impl Pass {
     /// Hands the plan's removals over. An error is the journal's, and stops nothing.
-    pub fn begin_sweep(&mut self, sweeper: &mut Sweeper) -> io::Result<()> {
+    pub fn begin_sweep(&self, sweeper: &mut Sweeper) -> io::Result<()> {
         let settled = self.notes.settle(&self.inventory);
-        sweeper.assign(
-            std::mem::take(&mut self.plan.removals),
-            self.runtime.clone(),
-            self.notes.clone(),
-            self.node.clone(),
-        );
+        sweeper.assign(self.plan.removals.clone(), self.runtime.clone(), self.notes.clone(), self.node.clone());
         settled
     }
 

@@ -23,7 +23,10 @@ pub fn group(
         (&a.pod.uid, a.attempt, a.created_at, &a.id).cmp(&(&b.pod.uid, b.attempt, b.created_at, &b.id))
     });
 
-    let mut pods = Pods::with_capacity(containers.len(), sandboxes.len());
+    // A table that is one row short would double, and a busy node always has a pod that lacks its sandbox.
+    let has_sandbox = |pod: &PodRef| sandboxes.binary_search_by(|sandbox| sandbox.pod.uid.cmp(&pod.uid)).is_ok();
+    let without_sandbox = containers.iter().filter(|(pod, _)| !has_sandbox(pod)).count();
+    let mut pods = Pods::with_capacity(sandboxes.len() + without_sandbox, containers.len(), sandboxes.len());
     let (mut containers, mut sandboxes) = (containers.into_iter().peekable(), sandboxes.into_iter().peekable());
     loop {
         let next = [sandboxes.peek().map(|sandbox| &sandbox.pod), containers.peek().map(|(pod, _)| pod)];

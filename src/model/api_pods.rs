@@ -22,7 +22,11 @@ impl ApiPods {
     pub fn insert(&mut self, uid: PodUid, pod: ApiPod) {
         match self.position(&uid) {
             Ok(position) => self.0[position] = ArcIntern::new((uid, pod)),
-            Err(position) => self.0.insert(position, ArcIntern::new((uid, pod))),
+            Err(position) => {
+                // A copy has no room to spare, and would double.
+                self.0.reserve_exact(1);
+                self.0.insert(position, ArcIntern::new((uid, pod)));
+            }
         }
     }
 

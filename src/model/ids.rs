@@ -23,14 +23,15 @@ enum Packed<T> {
 impl RecordId {
     fn new(text: &str) -> Self {
         let mut bytes = [0; 32];
-        let usual = is_lower_case(text) && hex::decode_to_slice(text, &mut bytes).is_ok();
+        // The decoder would also take a `0x` in front.
+        let usual = text.len() == 64 && is_lower_case(text) && const_hex::decode_to_slice(text, &mut bytes).is_ok();
         Self(if usual { Packed::Usual(bytes) } else { Packed::Text(text.into()) })
     }
 
     /// Exactly what it was made from.
     pub fn text(&self) -> String {
         match &self.0 {
-            Packed::Usual(bytes) => hex::encode(bytes),
+            Packed::Usual(bytes) => const_hex::encode(bytes),
             Packed::Text(text) => text.to_string(),
         }
     }
@@ -132,7 +133,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn an_id_in_any_form_gives_back_its_very_text(
-            text in "[0-9a-f]{64}|[0-9a-fA]{62,66}|[0-9a-f]{32}|\\{?[0-9a-fA]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\\}?|.{0,40}"
+            text in "(0x)?[0-9a-f]{64}|0x[0-9a-f]{62}|[0-9a-fA]{62,66}|[0-9a-f]{32}|\\{?[0-9a-fA]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\\}?|.{0,40}"
         ) {
             assert_eq!([PodUid::from(&*text).text(), ContainerId::from(&*text).text()], [&*text; 2]);
         }

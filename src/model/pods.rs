@@ -16,6 +16,8 @@ use super::size::PerList;
 #[derive(Debug, Default)]
 pub struct Pods {
     rows: Vec<Row>,
+    /// In step with the rows, which it would pad by half.
+    complete: Vec<bool>,
     /// The first pod's, then the second's, and so on.
     containers: Vec<Arc<Container>>,
     sandboxes: Vec<Arc<Sandbox>>,
@@ -26,13 +28,13 @@ struct Row {
     name: ArcIntern<PodRef>,
     /// Where its records end, and the next pod's begin.
     ends: PerList<u32>,
-    complete: bool,
 }
 
 impl Pods {
-    pub fn with_capacity(containers: usize, sandboxes: usize) -> Self {
+    pub fn with_capacity(pods: usize, containers: usize, sandboxes: usize) -> Self {
         Self {
-            rows: Vec::with_capacity(sandboxes),
+            rows: Vec::with_capacity(pods),
+            complete: Vec::with_capacity(pods),
             containers: Vec::with_capacity(containers),
             sandboxes: Vec::with_capacity(sandboxes),
         }
@@ -51,18 +53,19 @@ impl Pods {
         self.sandboxes.extend(sandboxes);
         let ends = PerList { containers: self.containers.len() as u32, sandboxes: self.sandboxes.len() as u32 };
         let position = self.rows.len();
-        self.rows.push(Row { name, ends, complete: false });
-        self.rows[position].complete = is_complete(self.at(position));
+        self.rows.push(Row { name, ends });
+        self.complete.push(false);
+        self.complete[position] = is_complete(self.at(position));
     }
 
     pub fn at(&self, position: usize) -> Pod<'_> {
-        let Row { name, ends, complete } = &self.rows[position];
+        let Row { name, ends } = &self.rows[position];
         let begins = position.checked_sub(1).map(|before| self.rows[before].ends).unwrap_or_default();
         Pod {
             name,
             containers: &self.containers[begins.containers as usize..ends.containers as usize],
             sandboxes: &self.sandboxes[begins.sandboxes as usize..ends.sandboxes as usize],
-            complete: *complete,
+            complete: self.complete[position],
         }
     }
 

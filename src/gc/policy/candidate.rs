@@ -95,7 +95,9 @@ pub fn assess(position: u32, input: &PlanInput, state: &SweepState) -> Assessmen
         }
         Err(_) => contract::superseded(pod, input.now)
             .into_iter()
-            .map(|(record, age)| candidate(Scope::Part(vec![record]), age, is_due(age).then_some(Reason::Superseded)))
+            .map(|(record, age)| {
+                candidate(Scope::Part([record].into()), age, is_due(age).then_some(Reason::Superseded))
+            })
             .collect(),
     };
     let keep = finished.err().or(objection).unwrap_or(Keep::Retention);

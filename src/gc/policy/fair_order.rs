@@ -26,7 +26,7 @@ pub struct Need {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offer {
     /// Among the candidates, which are in order of rank.
-    pub position: usize,
+    pub position: u32,
     /// In the need's budget.
     pub cost: u64,
     pub too_young: bool,
@@ -34,7 +34,7 @@ pub struct Offer {
 }
 
 /// The positions of the offers that are taken, in order. Each comes with its namespace, and they are in order of rank.
-pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a str, Offer)>, usage: &Usage<'_>, need: Need) -> Vec<usize> {
+pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a str, Offer)>, usage: &Usage<'_>, need: Need) -> Vec<u32> {
     let Need { budget, target, fair_share, can_wait, .. } = need;
     let mut total = usage.total.of(budget);
     let mut by_namespace: HashMap<&str, Vec<Offer>> = HashMap::new();

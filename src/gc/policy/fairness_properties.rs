@@ -136,7 +136,7 @@ impl Case {
         let state = SweepState { memory_cost: MEMORY, ..SweepState::default() };
         let plan = choose(node(self.pods.clone(), [], &self.gc, clock::now()), &state);
         let (mut left, mut tested, mut start) = (self.pods.clone(), BTreeSet::new(), None);
-        for removal in &plan.removals {
+        for removal in plan.removals.iter() {
             let position = left.iter().position(|pod| pod.uid() == removal.pod().name.uid).unwrap();
             if matches!(self.budget, Budget::List(_)) && self.total(&left) > CAP {
                 let largest = Self::takeable(&left).map(|pod| self.cost(pod)).max().unwrap();

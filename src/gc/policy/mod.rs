@@ -17,6 +17,7 @@ mod planner;
 #[cfg(test)]
 mod properties;
 mod removal;
+mod removals;
 mod retention;
 mod shortfall;
 mod urgency;
@@ -30,6 +31,7 @@ pub use logs::{Collected, LogProof, LogRemoval};
 pub use plan::Plan;
 pub use planner::plan;
 pub use removal::{Pace, Removal, Scope};
+pub use removals::Removals;
 pub use shortfall::Shortfall;
 pub use urgency::CRITICAL;
 pub use verdict::{Decision, Keep, Reason, Verdict};

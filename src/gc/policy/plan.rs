@@ -1,10 +1,9 @@
 //! What one pass has decided.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::input::PlanInput;
-use super::removal::Removal;
+use super::removals::Removals;
 use super::verdict::{Decision, Verdict};
 use crate::model::{Bytes, PerList, Pod};
 
@@ -13,10 +12,7 @@ pub struct Plan {
     pub input: Arc<PlanInput>,
     /// In step with the inventory's pods.
     pub(super) decisions: Vec<Decision>,
-    /// How many records go as superseded, by their pod's position.
-    pub(super) superseded: HashMap<usize, usize>,
-    /// In the order in which they are to go, at most one for each pod.
-    pub removals: Vec<Removal>,
+    pub removals: Removals,
     pub pressed: PerList<bool>,
     /// What kubelet is about to add to the lists.
     pub incoming: Bytes,
@@ -44,7 +40,7 @@ impl Plan {
     }
 
     pub fn superseded_records(&self) -> usize {
-        self.superseded.values().sum()
+        self.removals.superseded_records()
     }
 
     /// Of the pod at this position in [`Self::pods`].
@@ -52,7 +48,7 @@ impl Plan {
         let pod = self.input.inventory.pods.at(position);
         Verdict {
             decision: self.decisions[position],
-            superseded: self.superseded.get(&position).copied().unwrap_or(0),
+            superseded: self.removals.superseded_of(position as u32).len(),
             terms: self.input.terms(pod, self.input.judge(pod).ok()),
         }
     }

@@ -1,6 +1,6 @@
 //! Chooses, among what the contract allows, what goes now and in which order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use super::candidate::{Candidate, SweepState, assess};
 use super::fair_order::{Need, Offer, fair_order};
 use super::input::PlanInput;
 use super::plan::Plan;
-use super::removal::{Pace, Removal, Scope};
+use super::removal::Scope;
+use super::removals::Removals;
 use super::urgency::{CRITICAL, put_urgent_removals_first, set_paces, yield_per_call};
 use super::verdict::{Decision, Keep, Reason};
 use crate::config::Gc;
@@ -59,8 +60,6 @@ struct PlanBuilder<'a> {
     candidates: Vec<Option<Candidate>>,
     /// What the plan leaves so far, with what is incoming.
     usage: Usage<'a>,
-    /// For each pod that loses superseded records, the position of its removal.
-    removal_of: HashMap<u32, usize>,
 }
 
 /// The steps. Each shortens retention, and relaxes nothing else.
@@ -158,8 +157,7 @@ impl<'a> PlanBuilder<'a> {
         let plan = Plan {
             input: input.clone(),
             decisions,
-            superseded: HashMap::new(),
-            removals: Vec::with_capacity(candidates.len()),
+            removals: Removals::new(input.clone()),
             pressed: PerList::from_fn(|list| usage.total.bytes[list] > watermark(list).bytes()),
             incoming: burst.incoming.into_values().sum(),
             successors: burst.successors,
@@ -169,7 +167,7 @@ impl<'a> PlanBuilder<'a> {
             dead_memory_after: usage.total.memory,
             max_memory: gc.max_memory.bytes(state.node_memory),
         };
-        Self { plan, input, gc, memory_cost: state.memory_cost, candidates, usage, removal_of: HashMap::new() }
+        Self { plan, input, gc, memory_cost: state.memory_cost, candidates, usage }
     }
 
     fn cost(&self, candidate: &Candidate) -> Cost {
@@ -207,10 +205,10 @@ impl<'a> PlanBuilder<'a> {
         }
         let offers = self.left(positions).filter(|(_, c)| c.is_whole_pod()).map(|(position, c)| {
             let (cost, too_young) = (self.cost(c).of(need.budget), c.age < need.min_age);
-            (self.namespace(c), Offer { position, cost, too_young, goes_last: c.goes_last })
+            (self.namespace(c), Offer { position: position as u32, cost, too_young, goes_last: c.goes_last })
         });
         for position in fair_order(offers, &self.usage, need) {
-            self.take(position, need.budget.reason());
+            self.take(position as usize, need.budget.reason());
         }
     }
 
@@ -219,23 +217,14 @@ impl<'a> PlanBuilder<'a> {
         let Some(candidate) = self.candidates[position].take() else { return };
         let cost = self.cost(&candidate);
         self.usage.subtract(self.namespace(&candidate), cost);
-        let Plan { input, decisions, superseded, removals, after, .. } = &mut self.plan;
-        *after = after.less(cost.bytes);
-        let Candidate { pod, scope, due, .. } = candidate;
-        let reason = match &scope {
-            Scope::Whole(_) => {
-                decisions[pod as usize] = Decision::Remove(due.unwrap_or(reason));
-                due.unwrap_or(reason)
+        self.plan.after = self.plan.after.less(cost.bytes);
+        let (pod, reason) = (candidate.pod, candidate.due.unwrap_or(reason));
+        match candidate.scope {
+            Scope::Whole(finished) => {
+                self.plan.decisions[pod as usize] = Decision::Remove(reason);
+                self.plan.removals.add_whole(pod, finished, reason);
             }
-            Scope::Part(records) => {
-                *superseded.entry(pod as usize).or_default() += records.len();
-                let index = *self.removal_of.entry(pod).or_insert(removals.len());
-                if let Some(Removal { scope: Scope::Part(earlier), .. }) = removals.get_mut(index) {
-                    return earlier.extend_from_slice(records);
-                }
-                Reason::Superseded
-            }
-        };
-        removals.push(Removal { input: input.clone(), pod, scope, reason, pace: Pace::Gentle });
+            Scope::Part(records) => self.plan.removals.add_superseded(pod, &records),
+        }
     }
 }

@@ -413,12 +413,12 @@ impl Case {
     }
 
     fn check(&self, plan: &Plan) {
-        let pods: HashSet<_> = plan.removals.iter().map(|removal| &removal.pod().name.uid).collect();
+        let pods: HashSet<_> = plan.removals.iter().map(|removal| removal.pod().name.uid.clone()).collect();
         assert_eq!(pods.len(), plan.removals.len(), "a pod is planned twice");
-        for removal in &plan.removals {
+        for removal in plan.removals.iter() {
             assert!(removal.pod().complete, "its records may not be complete");
             assert!(!self.given.removal_deletes_logs || self.gc.allow_log_loss, "its logs would go");
-            self.check_expiry(removal);
+            self.check_expiry(&removal);
             match removal.scope() {
                 Scope::Whole(_) => self.check_whole(removal.pod(), removal.reason()),
                 Scope::Part(records) => records.iter().for_each(|record| self.check_superseded(removal.pod(), record)),

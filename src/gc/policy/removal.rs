@@ -22,7 +22,7 @@ pub struct Removal {
 #[derive(Clone, Debug)]
 pub enum Scope {
     Whole(Finished),
-    Part(Vec<Superseded>),
+    Part(Box<[Superseded]>),
 }
 
 impl Scope {

@@ -1,6 +1,6 @@
 //! Works through a plan's removals, paced by how the runtime responds.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,42 +12,48 @@ use super::removal::{End, Outcome, remove_pod};
 use crate::backoff::Backoff;
 use crate::cri::{ErrorKind, Runtime};
 use crate::gc::journal::header;
-use crate::gc::policy::Removal;
+use crate::gc::policy::Removals;
 use crate::model::PodUid;
 
 const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_mins(10));
 
 #[derive(Default)]
 pub struct Sweeper {
-    queue: VecDeque<Removal>,
-    /// The runtime, the notes and the name of the node that the queue is for.
-    target: Option<(Runtime, Notes, Option<Arc<str>>)>,
+    queue: Option<Queue>,
     pacer: Pacer,
     tasks: JoinSet<Outcome>,
     in_flight: HashSet<PodUid>,
     retries: HashMap<PodUid, (Backoff, Instant)>,
 }
 
+/// What has not begun, and the node that it is for.
+struct Queue {
+    removals: Removals,
+    runtime: Runtime,
+    notes: Notes,
+    node: Option<Arc<str>>,
+}
+
 impl Sweeper {
     /// Replaces whatever has not begun.
-    pub fn assign(&mut self, removals: Vec<Removal>, runtime: Runtime, notes: Notes, node: Option<Arc<str>>) {
+    pub fn assign(&mut self, mut removals: Removals, runtime: Runtime, notes: Notes, node: Option<Arc<str>>) {
         let waiting = self.backing_off();
-        self.queue = removals.into();
-        self.queue.retain(|removal| {
+        removals.retain(|removal| {
             let uid = &removal.pod().name.uid;
             !self.in_flight.contains(uid) && !waiting.contains(uid)
         });
-        self.target = Some((runtime, notes, node));
+        // Even an empty one would hold on to its inventory while the next plan is made.
+        self.queue = (!removals.is_empty()).then_some(Queue { removals, runtime, notes, node });
         self.retries.retain(|_, (_, due)| due.elapsed() < Duration::from_hours(1));
     }
 
     /// Drops whatever has not begun.
     pub fn cancel(&mut self) {
-        self.queue = VecDeque::new();
+        self.queue = None;
     }
 
     pub fn pending(&self) -> usize {
-        self.queue.len() + self.tasks.len()
+        self.queue.as_ref().map_or(0, |queue| queue.removals.len()) + self.tasks.len()
     }
 
     /// Whether this pod's last removal failed, whether or not its next try is due.
@@ -67,7 +73,8 @@ impl Sweeper {
     /// The next pod's outcome, or `None` when nothing is left. Safe to cancel.
     pub async fn next(&mut self) -> Option<Outcome> {
         loop {
-            let (pace, pacer) = (self.queue.front().map(Removal::pace), self.pacer.clone());
+            let pace = self.queue.as_ref().and_then(|queue| Some(queue.removals.first()?.pace()));
+            let pacer = self.pacer.clone();
             tokio::select! {
                 biased;
                 Some(joined) = self.tasks.join_next() => {
@@ -83,10 +90,11 @@ impl Sweeper {
     }
 
     fn start(&mut self, permit: Permit) {
-        if let Some((removal, (runtime, notes, node))) = self.queue.pop_front().zip(self.target.clone()) {
+        let Some(Queue { removals, runtime, notes, node }) = &mut self.queue else { return };
+        if let Some(removal) = removals.pop_first() {
             self.in_flight.insert(removal.pod().name.uid.clone());
-            let header = header(&removal, node);
-            self.tasks.spawn(remove_pod(removal, header, runtime, notes, permit));
+            let header = header(&removal, node.clone());
+            self.tasks.spawn(remove_pod(removal, header, runtime.clone(), notes.clone(), permit));
         }
     }
 
