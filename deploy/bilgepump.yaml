@@ -127,6 +127,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/containerd.sock}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
+            # With this, glibc returns the large tables of each pass to the node. Without it they fragment the heap.
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
           # The host port also keeps a second agent off the node.
           ports:
             - {name: metrics, containerPort: 20260, hostPort: 20260}
@@ -141,7 +143,7 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 640Mi
+              memory: 256Mi
             requests:
               cpu: 5m
               memory: 64Mi

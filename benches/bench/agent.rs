@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::fixture::{JOB_LABELS, PER_POD};
 use crate::support::cluster::{Cluster, task};
-use crate::support::process::{Daemon, product, run};
+use crate::support::process::{Daemon, product, run, unit_environment};
 use crate::support::sim::*;
 use crate::support::{promptly, until};
 use crate::{Target, median_of_three, row, seconds};
@@ -26,6 +26,17 @@ fn compare(what: &str, figures: impl IntoIterator<Item = f64>, unit: &str, targe
     row(what, &baseline, &format!("{ours:.1}{unit}"), (ours, unit), target);
 }
 
+/// The variables that a build's chart and unit give it. An earlier build had none for its allocator.
+fn as_deployed(build: &Path) -> Option<(&'static str, &'static str)> {
+    (build == product()).then(unit_environment)
+}
+
+fn start(sim: &Sim, build: &Path, flags: &str) -> Daemon {
+    let daemon = Daemon::start_settling(sim.command_of(build, &format!("run {flags}")).envs(as_deployed(build)), None);
+    until("the daemon is ready", || daemon.http.is_ready());
+    daemon
+}
+
 fn peak(daemon: &Daemon) -> f64 {
     daemon.process.mebibytes("VmHWM")
 }
@@ -34,7 +45,9 @@ pub fn on_an_ordinary_node() {
     let cluster = Cluster::up("2");
     cluster.create(&(0..110).map(|number| task(&format!("pod-{number}"), "exec sleep 9999")).collect::<Vec<_>>());
     until("the pods run", || cluster.count("Running") == 110);
-    let start = |build: &PathBuf| Daemon::start_settling(cluster.command(build).arg("run"), Some(cluster.pid));
+    let start = |build: &PathBuf| {
+        Daemon::start_settling(cluster.command(build).arg("run").envs(as_deployed(build)), Some(cluster.pid))
+    };
     let daemons = Vec::from_iter(builds().iter().map(start));
     until("the daemons are ready", || daemons.iter().all(|daemon| daemon.http.is_ready()));
     let before = Vec::from_iter(daemons.iter().map(|daemon| daemon.process.cpu_seconds()));
@@ -73,10 +86,10 @@ fn filled_by_jobs(flavor: Flavor, pods: usize) -> Sim {
     sim
 }
 
-/// A daemon that has made several passes, between which the lists have changed.
-fn seasoned_daemon(sim: &Sim, build: &Path, flags: &str) -> Daemon {
-    let daemon = Daemon::start_settling(&mut sim.command_of(build, &format!("run {flags} --set gc.interval=1s")), None);
-    until("the daemon is ready", || daemon.http.is_ready());
+/// A daemon that has made several passes, between which the lists have changed. It is a dry run, so that each build
+/// meets the same node.
+fn seasoned_daemon(sim: &Sim, build: &Path) -> Daemon {
+    let daemon = start(sim, build, "--dry-run --set gc.interval=1s");
     for _ in 0..2 {
         sim.world().add(&format!("late-{}", fastrand::u32(..)), Pod::young());
         daemon.http.await_pass();
@@ -84,17 +97,19 @@ fn seasoned_daemon(sim: &Sim, build: &Path, flags: &str) -> Daemon {
     daemon
 }
 
-/// In a dry run, so that each build meets the same node.
 fn peak_memory(what: &str, sim: &Sim, target: Target) {
-    let peaks = builds().into_iter().map(|build| peak(&seasoned_daemon(sim, &build, "--dry-run")));
+    let peaks = builds().into_iter().map(|build| peak(&seasoned_daemon(sim, &build)));
     compare(&format!("Peak memory with {what}"), peaks, " MiB", target);
 }
 
-/// A sweep holds the last plan while the next one is made.
-fn peak_memory_in_a_sweep(sim: &Sim, target: Target) {
-    let daemon = seasoned_daemon(sim, &product(), "");
-    assert!(daemon.http.metric("removed_pods_total") > 0.0 && daemon.http.metric("pending_pods") > 0.0);
-    compare("The same while it removes them", [peak(&daemon)], " MiB", target);
+/// A sweep holds the last plan while the next one is made, and the API server keeps the pods that have gone.
+fn peak_memory_in_a_rescue(sim: &Sim, target: Target) {
+    let daemon = start(sim, &product(), "--set gc.interval=20s");
+    while sim.world().containers.len() > 20_000 {
+        daemon.http.await_pass();
+    }
+    daemon.http.await_pass();
+    compare("The same while it removes them, until the node is under the cap", [peak(&daemon)], " MiB", target);
 }
 
 pub fn at_scale() {
@@ -112,7 +127,7 @@ pub fn at_scale() {
 pub fn with_the_usual_shape() {
     let sim = filled(CONTAINERD_2, 23_000, 1);
     let measure = |build: PathBuf| {
-        let daemon = seasoned_daemon(&sim, &build, "--dry-run");
+        let daemon = seasoned_daemon(&sim, &build);
         let read = || (daemon.http.metric("pass_duration_seconds_count"), daemon.process.cpu_seconds());
         let before = read();
         // Waiting by the metrics would add the cost of many scrapes.
@@ -131,7 +146,7 @@ pub fn at_the_limits() {
     peak_memory("250,000 containers in 83,333 pods", &filled(CONTAINERD_2_4, 250_000, 3), Target::AtMost(120.0));
     let sim = filled(CRI_O_1_36, 299_990, 1);
     peak_memory("300,000 pods of one container", &sim, Target::AtMost(224.0));
-    peak_memory_in_a_sweep(&sim, Target::AtMost(224.0));
+    peak_memory_in_a_rescue(&sim, Target::AtMost(224.0));
     drop(sim);
     peak_memory("200,000 pods that each have a Job of their own", &filled_by_jobs(CRI_O_1_36, 200_000), Target::None);
 }
@@ -154,7 +169,7 @@ pub fn past_the_limits() {
     let (building, refusing): (Vec<f64>, Vec<f64>) = builds().iter().map(|build| refusal(&sim, build)).unzip();
     compare("The runtime's first answer about 600,000 containers comes after", building, " s", Target::None);
     compare("From then until `status` has refused them", refusing, " s", Target::AtMost(3.0));
-    let daemon = Daemon::start(&mut sim.command("run"), None);
+    let daemon = Daemon::start(sim.command("run").envs(as_deployed(&product())), None);
     daemon.http.await_metric("removed_pods_total", |pods| pods > 0.0);
     daemon.http.await_pass();
     compare("Peak memory of a daemon that is removing some of them", [peak(&daemon)], " MiB", Target::None);

@@ -67,11 +67,11 @@ seLinuxType: ""
 # Adds a SecurityContextConstraints object, and makes spc_t the default of seLinuxType.
 openshift: false
 
-# The limit covers the largest inventory that the default settings accept; see docs/performance.md.
+# The limit covers many times the pods that it takes to sink a node; see docs/performance.md.
 # There is no CPU limit, which would slow a rescue.
 resources:
   requests: {cpu: 5m, memory: 64Mi}
-  limits: {memory: 640Mi}
+  limits: {memory: 256Mi}
 
 nodeSelector:
   kubernetes.io/os: linux

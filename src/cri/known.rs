@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use prost::DecodeError;
+
+use super::decode::wire_size;
 use super::record::Record;
 
 /// A record that is listed again as it was is not decoded again, and both inventories share it.
@@ -18,5 +21,16 @@ impl<'a, R: Record> Known<'a, R> {
 
     pub fn get(&self, id: &R::Id) -> Option<&'a Arc<R>> {
         self.0.binary_search_by(|record| record.id().cmp(id)).ok().map(|position| self.0[position])
+    }
+
+    /// The record that an item of a list stands for: the known one if its state is the same, or else a new one.
+    pub(super) fn record(&self, item: &[u8]) -> Result<Arc<R>, DecodeError> {
+        if !self.0.is_empty() {
+            let (id, state) = R::decode_head(item)?;
+            if let Some(same) = self.get(&id).filter(|known| known.state() == state) {
+                return Ok(same.with_bytes(wire_size(item.len())));
+            }
+        }
+        R::decode(item).map(Arc::new)
     }
 }

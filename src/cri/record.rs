@@ -27,12 +27,14 @@ pub trait Record: Clone + Send + Sync + 'static {
     const ALWAYS_STORED: bool;
 
     fn id(&self) -> &Self::Id;
+    fn state(&self) -> Self::State;
     fn bytes(&self) -> u64;
     /// The same record with this share of kubelet's list. It is copied only if that differs.
     fn with_bytes(self: &Arc<Self>, bytes: u64) -> Arc<Self>;
     fn encode_filter(filter: &Filter<Self>) -> Vec<u8>;
-    /// `known` looks an id up in the last inventory, whose record is reused if its state is the same.
-    fn decode<'a>(item: &[u8], known: impl Fn(&Self::Id) -> Option<&'a Arc<Self>>) -> Result<Arc<Self>, DecodeError>;
+    /// Only as much of a list's item as tells whether it is a known record.
+    fn decode_head(item: &[u8]) -> Result<(Self::Id, Self::State), DecodeError>;
+    fn decode(item: &[u8]) -> Result<Self, DecodeError>;
 }
 
 /// Conditions that are ANDed. Whatever they are, containerd scans every record to answer.
@@ -107,6 +109,10 @@ impl Record for Container {
         &self.id
     }
 
+    fn state(&self) -> ContainerState {
+        self.state
+    }
+
     fn bytes(&self) -> u64 {
         self.bytes
     }
@@ -131,12 +137,12 @@ impl Record for Container {
         filter.encode_to_vec()
     }
 
-    fn decode<'a>(item: &[u8], known: impl Fn(&Self::Id) -> Option<&'a Arc<Self>>) -> Result<Arc<Self>, DecodeError> {
-        let (bytes, ContainerHead { id, state }) = (wire_size(item.len()), Message::decode(item)?);
-        Ok(match known(&id.into()).filter(|known| known.state == container_state(state)) {
-            Some(same) => same.with_bytes(bytes),
-            None => Arc::new(decode::container(Message::decode(item)?, bytes)),
-        })
+    fn decode_head(item: &[u8]) -> Result<(ContainerId, ContainerState), DecodeError> {
+        ContainerHead::decode(item).map(|head| (head.id.into(), container_state(head.state)))
+    }
+
+    fn decode(item: &[u8]) -> Result<Self, DecodeError> {
+        Ok(decode::container(Message::decode(item)?, wire_size(item.len())))
     }
 }
 
@@ -151,6 +157,10 @@ impl Record for Sandbox {
 
     fn id(&self) -> &SandboxId {
         &self.id
+    }
+
+    fn state(&self) -> SandboxState {
+        self.state
     }
 
     fn bytes(&self) -> u64 {
@@ -174,11 +184,11 @@ impl Record for Sandbox {
         filter.encode_to_vec()
     }
 
-    fn decode<'a>(item: &[u8], known: impl Fn(&Self::Id) -> Option<&'a Arc<Self>>) -> Result<Arc<Self>, DecodeError> {
-        let (bytes, SandboxHead { id, state }) = (wire_size(item.len()), Message::decode(item)?);
-        Ok(match known(&id.into()).filter(|known| known.state == sandbox_state(state)) {
-            Some(same) => same.with_bytes(bytes),
-            None => Arc::new(decode::sandbox(Message::decode(item)?, bytes)),
-        })
+    fn decode_head(item: &[u8]) -> Result<(SandboxId, SandboxState), DecodeError> {
+        SandboxHead::decode(item).map(|head| (head.id.into(), sandbox_state(head.state)))
+    }
+
+    fn decode(item: &[u8]) -> Result<Self, DecodeError> {
+        Ok(decode::sandbox(Message::decode(item)?, wire_size(item.len())))
     }
 }

@@ -3,7 +3,7 @@
 //! Under disk pressure kubelet frees finished pods' logs before it evicts, but it finds them through
 //! the records that we remove. A deleted pod's folder it finds by name, so that one is left to it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -23,8 +23,8 @@ pub struct LogProof {
 #[derive(Debug)]
 enum Basis {
     Api {
-        /// The pods that have ended, and have no record.
-        ended: HashMap<PodUid, Ended>,
+        /// The pods that have ended, and have no record. A tree grows into the room that their records have left.
+        ended: BTreeMap<PodUid, Ended>,
         began: Instant,
     },
     /// Without the API server, only the journal tells a collected pod from a static or a waiting one.
