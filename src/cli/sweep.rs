@@ -215,7 +215,7 @@ impl Sweep<'_> {
 
     /// Returns whether all of it went as planned. Even when it is cut short, the pods in flight finish
     /// and reach the journal, unless a second signal comes.
-    async fn round(&mut self, pass: &mut Pass) -> Result<bool, &'static str> {
+    async fn round(&mut self, pass: &Pass) -> Result<bool, &'static str> {
         let (began, mut tidy) = (Instant::now(), true);
         let (mut settings_read, mut stop) = (began, self.overruled());
         self.tally.note_journal(pass.begin_sweep(&mut self.sweeper).err());

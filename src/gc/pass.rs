@@ -163,7 +163,7 @@ pub async fn gather_proof(config: &Config, pods: &mut impl PodSource, inventory:
 }
 
 impl Pass {
-    /// Hands the plan's removals over. An error is the journal's, and stops nothing.
+    /// Gives the sweeper the plan's removals, in place of any that wait. An error is the journal's, and stops nothing.
     pub fn begin_sweep(&self, sweeper: &mut Sweeper) -> io::Result<()> {
         let settled = self.notes.settle(&self.inventory);
         sweeper.assign(self.plan.removals.clone(), self.runtime.clone(), self.notes.clone(), self.node.clone());

@@ -25,7 +25,7 @@ pub fn group(
 
     // A table that is one row short would double, and a busy node always has a pod that lacks its sandbox.
     let has_sandbox = |pod: &PodRef| sandboxes.binary_search_by(|sandbox| sandbox.pod.uid.cmp(&pod.uid)).is_ok();
-    let without_sandbox = containers.iter().filter(|(pod, _)| !has_sandbox(pod)).count();
+    let without_sandbox = containers.chunk_by(|a, b| a.0.uid == b.0.uid).filter(|pod| !has_sandbox(&pod[0].0)).count();
     let mut pods = Pods::with_capacity(sandboxes.len() + without_sandbox, containers.len(), sandboxes.len());
     let (mut containers, mut sandboxes) = (containers.into_iter().peekable(), sandboxes.into_iter().peekable());
     loop {

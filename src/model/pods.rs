@@ -16,7 +16,7 @@ use super::size::PerList;
 #[derive(Debug, Default)]
 pub struct Pods {
     rows: Vec<Row>,
-    /// In step with the rows, which it would pad by half.
+    /// One for each row. Inside it, a `bool` would grow the row from 16 bytes to 24.
     complete: Vec<bool>,
     /// The first pod's, then the second's, and so on.
     containers: Vec<Arc<Container>>,

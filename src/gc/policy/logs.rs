@@ -23,7 +23,7 @@ pub struct LogProof {
 #[derive(Debug)]
 enum Basis {
     Api {
-        /// The pods that have ended, and have no record. A tree grows into the room that their records have left.
+        /// The pods that have ended, and have no record. A tree, whose small nodes reuse the memory of those records.
         ended: BTreeMap<PodUid, Ended>,
         began: Instant,
     },

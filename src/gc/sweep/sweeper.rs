@@ -19,6 +19,7 @@ const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_mins
 
 #[derive(Default)]
 pub struct Sweeper {
+    /// Never an empty one, which would hold on to its inventory while the next plan is made.
     queue: Option<Queue>,
     pacer: Pacer,
     tasks: JoinSet<Outcome>,
@@ -42,7 +43,6 @@ impl Sweeper {
             let uid = &removal.pod().name.uid;
             !self.in_flight.contains(uid) && !waiting.contains(uid)
         });
-        // Even an empty one would hold on to its inventory while the next plan is made.
         self.queue = (!removals.is_empty()).then_some(Queue { removals, runtime, notes, node });
         self.retries.retain(|_, (_, due)| due.elapsed() < Duration::from_hours(1));
     }
@@ -96,6 +96,7 @@ impl Sweeper {
             let header = header(&removal, node.clone());
             self.tasks.spawn(remove_pod(removal, header, runtime.clone(), notes.clone(), permit));
         }
+        self.queue.take_if(|queue| queue.removals.is_empty());
     }
 
     fn note(&mut self, outcome: &Outcome) {
