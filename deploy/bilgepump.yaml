@@ -121,7 +121,7 @@ spec:
             - run
             - --log-format=json
             - --set=metrics.listen=0.0.0.0:20260
-          # These are variables and not flags so that they also hold under `kubectl exec`.
+          # Settings here are variables and not flags, so that they also hold under `kubectl exec`.
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

@@ -79,7 +79,7 @@ spec:
             - run
             - --log-format={{ .Values.logFormat }}
             - --set=metrics.listen={{ .Values.metrics.address }}:{{ .Values.metrics.port }}
-          # These are variables and not flags so that they also hold under `kubectl exec`.
+          # Settings here are variables and not flags, so that they also hold under `kubectl exec`.
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
