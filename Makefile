@@ -30,7 +30,7 @@ demo:
 test: lint
 	cargo $(AS_ROOT) test --locked -- --include-ignored
 
-# Kubelet and systemd on cgroup v2. It is emulated, and takes about a quarter of an hour.
+# Kubelet and systemd on cgroup v2. It is emulated, and takes five minutes or more.
 test-guest:
 	tests/rig/install all
 	cargo $(AS_ROOT) test --locked --bench guest -- --nocapture
