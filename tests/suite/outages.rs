@@ -51,7 +51,7 @@ fn when_pods_that_kubelet_has_not_finished_with_hold_the_bytes_the_advice_brings
     until("kubelet's call fails", || cluster.cri().sandboxes().is_err());
     // For three minutes kubelet may still stop a deleted pod by its last list. One that starts over the cap has none.
     cluster.start("kubelet", &[]);
-    until("kubelet cannot list", || cluster.service("kubelet", |kubelet| kubelet.log()).contains("larger than max"));
+    cluster.await_kubelet_over_cap();
     until("the first pods have exited 0", || {
         cluster.sh(": <>/run/shared/gate");
         (0..66).all(|number| !cluster.runs(&format!("job-{number}")))

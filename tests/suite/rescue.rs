@@ -50,7 +50,7 @@ fn the_runbook_s_recipe_rescues_a_node_through_a_privileged_pod_and_the_conditio
     for number in (0..).take_while(|_| cluster.cri().sandboxes().is_ok()) {
         cluster.cri().fill(number..number + 1, Shape { containers: 0, container_padding: 0, sandbox_padding: 3 << 20 });
     }
-    until("kubelet cannot list", || cluster.service("kubelet", |kubelet| kubelet.log()).contains("larger than max"));
+    cluster.await_kubelet_over_cap();
     let began = eventually("the condition is true", || has_reason("CollectionPaused"));
     assert_eq!(began["status"], "True");
     drop(daemon);

@@ -95,6 +95,12 @@ impl Cluster {
         self.run_probe();
     }
 
+    /// Waits until the kubelet that runs now has had a list refused for its size.
+    #[track_caller]
+    pub fn await_kubelet_over_cap(&self) {
+        until("kubelet cannot list", || self.service("kubelet", |kubelet| kubelet.log()).contains("larger than max"));
+    }
+
     /// Waits until kubelet has worked through its pods: a new one has run to its end.
     pub fn run_probe(&self) {
         let name = format!("probe-{}", fastrand::u32(..));

@@ -207,7 +207,7 @@ fn begin(cluster: &Cluster, round: usize, outage: Outage) -> Vec<File> {
     }
     if outage == Outage::SunkAndRestarted {
         cluster.start("kubelet", &[]);
-        until("kubelet cannot list", || logged().contains("larger than max"));
+        cluster.await_kubelet_over_cap();
     } else {
         until("kubelet has stopped syncing", || logged()[earlier..].contains("pleg was last seen active"));
     }
