@@ -36,6 +36,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # The node's pod slots and address.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Kubelet's eviction thresholds, which decide when collected pods' logs go.
+  - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
   # The Node's events, and those that tell a namespace that its pods went early.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
@@ -161,7 +163,7 @@ spec:
           volumeMounts:
             - {name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /var/lib/bilgepump}
-            # Writable for gc.log_min_free.
+            # Writable, to delete collected pods' logs when their disk is short.
             - {name: pod-logs, mountPath: "/var/log/pods"}
             - {name: cluster-config, mountPath: /etc/bilgepump-cluster, readOnly: true}
             - {name: node-config, mountPath: /etc/bilgepump, readOnly: true}

@@ -18,7 +18,7 @@ fn main() -> std::io::Result<ExitCode> {
     let sunk = !kubelet_can_list(&node);
 
     // There is no API server here to vouch for the pods, and they are seconds old.
-    node.write("/etc/bilgepump/config.toml", "[gc]\nproof = \"runtime\"\nmin_age = \"0s\"\n");
+    node.write("/etc/bilgepump/config.toml", "[gc]\nproof = \"runtime\"\nmin_age = \"0s\"\nsettle_time = \"0s\"\n");
     let mut succeeded = true;
     for command in ["status", "sweep"] {
         println!("\n$ bilgepump {command}");

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::output::{Lazily, Out, or_dash};
 use super::sizes::print_sizes;
 use crate::gc::Pass;
+use crate::gc::logs::LogPreview;
 use crate::gc::policy::{DecidedBy, Decision, Shortfall};
 use crate::model::{Bytes, CAP, PodRef};
 use crate::text::{age, count, size};
@@ -20,6 +21,7 @@ struct Document<'a, P> {
     before_bytes: Bytes,
     after_bytes: Bytes,
     pods: P,
+    logs: &'a [LogPreview],
     shortfall: Option<&'a Shortfall>,
     problems: &'a [String],
 }
@@ -39,7 +41,7 @@ struct Row<'a> {
     bytes: Bytes,
 }
 
-pub fn print(pass: &Pass, problems: &[String], out: &mut Out) -> io::Result<()> {
+pub fn print(pass: &Pass, logs: &[LogPreview], problems: &[String], out: &mut Out) -> io::Result<()> {
     let mut order: Vec<_> =
         pass.plan.pods().enumerate().map(|(at, (pod, decision))| (decision, pod.name, at)).collect();
     order.sort_unstable_by_key(|&(decision, name, at)| (decision, &name.namespace, &name.name, at));
@@ -64,6 +66,7 @@ pub fn print(pass: &Pass, problems: &[String], out: &mut Out) -> io::Result<()> 
             before_bytes,
             after_bytes,
             pods,
+            logs,
             shortfall,
             problems,
         });
@@ -93,6 +96,14 @@ pub fn print(pass: &Pass, problems: &[String], out: &mut Out) -> io::Result<()> 
     let whole = order.iter().filter(|(decision, ..)| matches!(decision, Decision::Remove(_))).count();
     let superseded = count(pass.plan.superseded_records(), "superseded record");
     writeln!(out, "\nDry run: a sweep would remove {} and {superseded}.", count(whole, "pod"))?;
+    if !logs.is_empty() {
+        writeln!(
+            out,
+            "The log disk is short, so the daemon would then delete the logs of {}.\n",
+            count(logs.len(), "pod")
+        )?;
+        out.table(["LOGS OF", "SIZE"], logs.iter().map(|logs| [logs.pod.to_string(), size(logs.space.bytes)]))?;
+    }
     print_sizes(before_bytes, after_bytes, true, shortfall, out)?;
     out.name_node(pass.node.as_deref())
 }

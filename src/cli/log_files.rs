@@ -43,6 +43,6 @@ impl LogFolder {
             return "something deleted the file, and left its folder".into();
         }
         let when = Timestamp::from_second(pod.mtime()).unwrap_or_default();
-        format!("its pod's logs were deleted at {when}, as the daemon does when their disk is below gc.log_min_free")
+        format!("its pod's logs were deleted at {when}, as the daemon does when their disk is short")
     }
 }

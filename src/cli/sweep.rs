@@ -16,9 +16,11 @@ use super::output::{Out, Shortcomings};
 use super::sizes::print_sizes;
 use crate::cluster::PodLister;
 use crate::config::{Config, ProofMode, Sources, removes_more};
+use crate::gc::logs::LogPreview;
 use crate::gc::policy::{Decision, Keep, Reason, Shortfall};
 use crate::gc::sweep::{End, Outcome, Sweeper};
 use crate::gc::{Collector, EventQueue, Pass, post_events};
+use crate::logging::Reminder;
 use crate::model::{Bytes, CAP, List, PodRef, PodUid};
 use crate::node::Access;
 use crate::text::{age, causes, count, size};
@@ -29,7 +31,7 @@ const ROUND: Duration = Duration::from_mins(1);
 const IDLE_ROUNDS: u32 = 10;
 const FAILURES_NAMED: usize = 10;
 /// How often a sweep looks for a new keep rule.
-const REREAD: Duration = Duration::from_secs(1);
+const REREAD: Duration = Duration::from_millis(500);
 /// How long the tenants' events may hold up the result.
 const TELLING: Duration = Duration::from_secs(5);
 const INTERRUPTED: &str = "it was interrupted";
@@ -107,7 +109,9 @@ pub async fn run(sources: &Sources, access: Access, out: &mut Out) -> Result<Sho
                 false => warn!("{why}; `{command}` removes"),
             }
         }
-        dry_run::print(&pass, &problems, out)?;
+        let logs = LogPreview::after(&pass.plan, &access, config).await;
+        let logs = logs.inspect_err(|error| problems.push(format!("cannot tell which logs would go: {error}")));
+        dry_run::print(&pass, &logs.unwrap_or_default(), &problems, out)?;
         return Ok(problems);
     }
 
@@ -115,7 +119,7 @@ pub async fn run(sources: &Sources, access: Access, out: &mut Out) -> Result<Sho
     let (sweeper, tally) = (Sweeper::default(), Tally::default());
     let mut sweep = Sweep { sources, config, interrupt, sweeper, bar, tally, left: before_bytes };
     let cut_short = sweep.rounds(&mut collector, &mut pods, &mut pass).await.err();
-    let Sweep { bar, mut tally, mut interrupt, left: after_bytes, .. } = sweep;
+    let Sweep { bar, tally, mut interrupt, left: after_bytes, .. } = sweep;
     bar.finish_and_clear();
     if config.gc.proof == ProofMode::Api && cut_short.as_deref() != Some(ABANDONED) {
         let posts = post_events(access.connector(&config.kubelet), tally.events.take_last());
@@ -155,34 +159,28 @@ pub async fn run(sources: &Sources, access: Access, out: &mut Out) -> Result<Sho
     Ok(problems)
 }
 
-/// The settings, and whether the command line asks for a dry run. A file that has just become empty or
-/// gone away may be in the middle of a save, so a sweep that would remove waits for it.
+/// The settings once they have settled, and whether the command line asks for a dry run.
 async fn settled_settings(sources: &Sources) -> Result<(Config, bool)> {
-    let (began, mut said) = (Instant::now(), false);
-    let mut last = None;
+    let (mut seen, mut since, mut said) = (sources.read(), Instant::now(), Reminder::default());
     loop {
-        let layers = sources.read();
-        let loaded = layers.load()?;
-        let gc = &loaded.config.gc;
-        let doubted = sources.changes().into_iter().find(|change| change.left_nothing && change.age < gc.settle_time);
-        // The clock may have been set back, so the file's own time must not be the only way out.
-        match doubted.filter(|_| gc.collects() && began.elapsed() < gc.settle_time) {
-            // A save may have ended between the read and the look at the file's time.
-            None if last.as_ref() == Some(&layers) => {
-                let asked = loaded.is_from_a_flag("gc.dry_run");
-                return Ok((loaded.config, asked));
-            }
-            None => last = Some(layers),
-            Some(change) => {
-                if !std::mem::replace(&mut said, true) {
-                    let (path, wait) = (change.path.display(), age(gc.settle_time - change.age));
-                    warn!(
-                        "{path} is empty or away, and may be in the middle of a save; waiting for it up to {wait}, \
-                         which --set gc.settle_time=0s skips"
-                    );
-                }
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
+        let loaded = seen.load()?;
+        let settle_time = loaded.config.gc.settle_time;
+        // The clock may have been set back, so the files' own times must not be the only way out.
+        let unsettled = sources.unsettled(&loaded.config).filter(|_| since.elapsed() < settle_time);
+        if let Some(why) = said.due(unsettled.as_ref()) {
+            warn!(
+                "{why}, and may be in the middle of a save; waiting until it has stood for {}, which \
+                 --set gc.settle_time=0s skips",
+                age(settle_time)
+            );
+        }
+        if unsettled.is_some() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        match sources.read() {
+            now if now != seen => (seen, since) = (now, Instant::now()),
+            _ if unsettled.is_some() => {}
+            _ => return Ok((loaded.config.clone(), loaded.is_from_a_flag("gc.dry_run"))),
         }
     }
 }
@@ -195,7 +193,7 @@ impl Sweep<'_> {
             let (planned, records) = (pass.plan.removals.len(), self.tally.records());
             let due: usize = pass.plan.removals.iter().map(|removal| removal.records()).sum();
             self.bar.set_length((records + due) as u64);
-            let tidy = self.round(pass).await? && pass.inventory.gap().is_none();
+            let tidy = self.round(pass, pods).await? && pass.inventory.gap().is_none();
             if planned == 0 {
                 return Ok(());
             }
@@ -207,37 +205,45 @@ impl Sweep<'_> {
             let look = self.interrupt.unless(collector.pass(self.config, pods, self.tally.failed_pods())).await;
             *pass = look.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
             self.left = pass.inventory.bytes();
-            if (tidy && !self.left.over_cap()) || idle >= IDLE_ROUNDS {
+            if tidy && !self.left.over_cap() {
                 return Ok(());
+            }
+            if let (IDLE_ROUNDS.., due @ 1..) = (idle, pass.plan.removals.len()) {
+                let due = count(due, "pod");
+                return Err(format!("{due} still due, but changing or held by another bilgepump; sweep again"));
             }
         }
     }
 
     /// Returns whether all of it went as planned. Even when it is cut short, the pods in flight finish
     /// and reach the journal, unless a second signal comes.
-    async fn round(&mut self, pass: &Pass) -> Result<bool, &'static str> {
+    async fn round(&mut self, pass: &Pass, pods: &mut PodLister) -> Result<bool, String> {
         let (began, mut tidy) = (Instant::now(), true);
         let (mut settings_read, mut stop) = (began, self.overruled());
-        self.tally.note_journal(pass.begin_sweep(&mut self.sweeper).err());
+        self.tally.note_journal(pass.begin_sweep(&mut self.sweeper, pods).err());
         loop {
-            if settings_read.elapsed() > REREAD {
+            if settings_read.elapsed() >= REREAD {
                 (settings_read, stop) = (Instant::now(), stop.or_else(|| self.overruled()));
             }
             if stop.is_some() || began.elapsed() > ROUND {
                 self.sweeper.cancel();
                 tidy = false;
             }
-            match self.interrupt.unless(self.sweeper.next()).await {
-                Some(Some(outcome)) => {
+            match self.interrupt.unless(tokio::time::timeout(REREAD, self.sweeper.next())).await {
+                Some(Ok(Some(outcome))) => {
                     self.bar.inc(outcome.records() as u64);
                     self.left = self.left.less(outcome.freed);
                     tidy &= matches!(outcome.end, End::Done);
+                    if let End::Unwatched(why) = &outcome.end {
+                        stop.get_or_insert(format!("a pod may have been marked to stay unseen: {why}"));
+                    }
                     self.tally.add(outcome);
                 }
-                Some(None) => return stop.map_or(Ok(tidy), Err),
-                None if stop == Some(INTERRUPTED) => return Err(ABANDONED),
+                Some(Ok(None)) => return stop.map_or(Ok(tidy), Err),
+                Some(Err(_time_to_reread)) => {}
+                None if stop.as_deref() == Some(INTERRUPTED) => return Err(ABANDONED.into()),
                 None => {
-                    stop = Some(INTERRUPTED);
+                    stop = Some(INTERRUPTED.into());
                     self.bar.suspend(|| warn!("finishing the pods in flight; interrupt again to leave them"));
                 }
             }
@@ -245,9 +251,9 @@ impl Sweep<'_> {
     }
 
     /// Whether the files now keep more than the settings that this sweep began with.
-    fn overruled(&self) -> Option<&'static str> {
+    fn overruled(&self) -> Option<String> {
         let now = self.sources.read().load().ok()?.config;
-        removes_more(&now, self.config).then_some("the settings have changed, and may keep more; sweep again")
+        removes_more(&now, self.config).then(|| "the settings have changed, and may keep more; sweep again".into())
     }
 }
 

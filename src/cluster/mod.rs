@@ -3,6 +3,7 @@
 mod certificate;
 mod client;
 mod condition;
+mod configz;
 mod events;
 mod node;
 mod pod_json;
@@ -11,16 +12,16 @@ mod pod_source;
 mod pod_spec;
 mod pod_watcher;
 mod pods;
-mod quantity;
 mod resolve;
 mod transport;
 mod watch;
 
 pub use certificate::ClientCertificate;
 pub use client::{Api, Connector, refused_with};
+pub use configz::configz;
 pub use node::{NodeCondition, NodeInfo};
 pub use pod_lister::PodLister;
 pub use pod_source::PodSource;
 pub use pod_watcher::PodWatcher;
 pub use pods::{Freshness, PodList};
-pub use watch::Activity;
+pub use watch::{Activity, CurrentPods};

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client::{Api, answered};
-use super::quantity::quantity;
+use crate::model::quantity;
 
 #[derive(Clone, Debug, Default)]
 pub struct NodeInfo {

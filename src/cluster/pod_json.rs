@@ -1,66 +1,74 @@
 //! From the API server's JSON to the few fields that we keep of a pod.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::{Deserializer, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::pod_spec::PodSpec;
 use crate::config;
-use crate::model::{ApiPod, ApiPods, ExpectedRecords, Owner, Phase, PodUid, Reported, Retention, Status};
+use crate::model::{
+    ApiPod, ApiPods, ExpectedRecords, LabelKeys, Owner, Phase, PodUid, Reported, Retention, Status, Statuses,
+};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// The most that protobuf adds to a label or an annotation.
 const PAIR_FRAMING: u64 = 11;
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "WirePod")]
-pub struct Pod {
-    pub uid: PodUid,
-    pub version: Box<str>,
-    pub fields: ApiPod,
-}
+impl WirePod {
+    pub fn version(&self) -> String {
+        self.metadata.resource_version.clone()
+    }
 
-impl From<WirePod> for Pod {
-    fn from(WirePod { metadata, spec, status }: WirePod) -> Self {
+    pub fn into_pod(self, keys: &LabelKeys) -> (PodUid, ApiPod) {
+        let Self { metadata, spec, status } = self;
+        let phase = match &*status.phase {
+            "Succeeded" => Phase::Succeeded,
+            "Failed" => Phase::Failed,
+            _ => Phase::Unfinished,
+        };
         let statuses = [status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses];
         let statuses: Vec<ContainerStatus> = statuses.into_iter().flatten().collect();
         let exits = statuses.iter().filter_map(|container| container.state.terminated.as_ref());
         let exits = exits.map(|terminated| reported(terminated.finished_at.as_deref()));
         let mut containers = BTreeMap::new();
-        if status.phase != Phase::Unfinished {
+        if phase != Phase::Unfinished {
             containers.extend(spec.container_names().map(|name| (name, Status::Waiting)));
             containers.extend(statuses.iter().map(|container| (&*container.name, container.status())));
         }
-        let default_container = metadata.annotations.get(DEFAULT_CONTAINER);
-        let default_container = default_container.and_then(|wanted| containers.keys().position(|name| name == wanted));
-        let asked = metadata.annotations.get(Retention::ANNOTATION);
-        let will_start = status.phase == Phase::Unfinished && !metadata.annotations.contains_key(MIRROR);
+        let annotation = |key: &str| metadata.annotations.get(key).map(String::as_str);
         let scheduled = status.conditions.iter().find(|condition| &*condition.r#type == "PodScheduled");
         let scheduled = scheduled.and_then(|condition| condition.last_transition_time.as_deref());
         let pairs = metadata.labels.iter().chain(&metadata.annotations);
-        let expected = will_start.then(|| ExpectedRecords {
+        let expected = (phase == Phase::Unfinished && annotation(MIRROR).is_none()).then(|| ExpectedRecords {
             namespace: metadata.namespace,
             metadata_bytes: pairs.map(|(key, value)| key.len() as u64 + value.len() as u64 + PAIR_FRAMING).sum(),
             containers: spec.container_names().count(),
             scheduled_at: reported(scheduled.or(metadata.creation_timestamp.as_deref())),
         });
+        // A tenant can write this annotation too, and at any length.
+        let static_uid = annotation(MIRROR).filter(|uid| uid.len() <= 64).map(PodUid::from);
         // The first that is its controller, else the first.
         let owner = metadata.owner_references.into_iter().min_by_key(|owner| owner.controller != Some(true));
-        let fields = ApiPod {
+        let asked = annotation(Retention::ANNOTATION);
+        let pod = ApiPod {
+            phase,
+            runs_as: (status.phase == "Running").then(|| static_uid.unwrap_or(metadata.uid.clone()).into()),
+            labels: keys.pick(metadata.labels),
+            finished_at: exits.max().unwrap_or_default(),
+            memory_request: spec.memory_request(),
+            statuses: Statuses::new(&containers),
+            default_container: annotation(DEFAULT_CONTAINER)
+                .filter(|name| containers.contains_key(name))
+                .map(Into::into),
             retention: asked.map(|text| Box::new(config::retention(text.trim()).unwrap_or(Retention::Never))),
             owner: owner.map(|OwnerReference { kind, name, .. }| Owner::new(&kind, &name)),
             expected: expected.map(Box::new),
-            default_container: default_container.and_then(|position| position.try_into().ok()),
-            phase: status.phase,
-            labels: metadata.labels.into_iter().collect(),
-            finished_at: exits.max().unwrap_or_default(),
-            memory_request: spec.memory_request(),
-            containers: containers.into_iter().map(|(name, status)| (name.into(), status)).collect::<Vec<_>>().into(),
         };
-        Self { uid: metadata.uid, version: metadata.resource_version, fields }
+        (metadata.uid, pod)
     }
 }
 
@@ -69,43 +77,63 @@ fn reported(time: Option<&str>) -> Reported {
     time.and_then(|time| time.parse::<Timestamp>().ok()).map(Into::into).unwrap_or_default()
 }
 
-#[derive(Deserialize)]
-pub struct WireList {
-    kind: String,
-    metadata: ListMeta,
-    /// Required, so that a reply without it is not read as "no pods". Go writes an empty list as null.
-    #[serde(deserialize_with = "Option::deserialize")]
-    items: Option<PodsByUid>,
+/// The pods of a list and its version, unless the reply is something else or only a page.
+pub fn whole_list(reply: impl std::io::Read, keys: &LabelKeys) -> serde_json::Result<Option<(ApiPods, String)>> {
+    let mut json = serde_json::Deserializer::from_reader(reply);
+    let list = json.deserialize_map(WholeList(keys))?;
+    json.end().map(|()| list)
 }
 
-impl WireList {
-    /// The pods and their version, unless this is something else or only a page.
-    pub fn whole(self) -> Option<(ApiPods, String)> {
-        let is_whole = self.kind == "PodList" && self.metadata.r#continue.is_empty();
-        is_whole.then(|| (self.items.unwrap_or_default().0, self.metadata.resource_version))
+struct WholeList<'a>(&'a LabelKeys);
+
+impl<'de> Visitor<'de> for WholeList<'_> {
+    type Value = Option<(ApiPods, String)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a PodList")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        let (mut kind, mut metadata, mut pods) = (String::new(), None::<ListMeta>, None);
+        while let Some(field) = fields.next_key::<String>()? {
+            match &*field {
+                "kind" => kind = fields.next_value()?,
+                "metadata" => metadata = Some(fields.next_value()?),
+                "items" => pods = Some(fields.next_value_seed(Items(self.0))?),
+                _ => drop(fields.next_value::<IgnoredAny>()?),
+            }
+        }
+        let metadata = metadata.filter(|metadata| kind == "PodList" && metadata.r#continue.is_empty());
+        Ok(pods.zip(metadata.map(|metadata| metadata.resource_version)))
     }
 }
 
-/// Filled pod by pod, so that the list is never held twice.
-#[derive(Default)]
-struct PodsByUid(ApiPods);
+/// Cuts each pod down as it arrives, so that only one is ever held whole.
+struct Items<'a>(&'a LabelKeys);
 
-impl<'de> Deserialize<'de> for PodsByUid {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self::default())
+impl<'de> DeserializeSeed<'de> for Items<'_> {
+    type Value = ApiPods;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<ApiPods, D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for PodsByUid {
-    type Value = Self;
+impl<'de> Visitor<'de> for Items<'_> {
+    type Value = ApiPods;
 
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a list of pods")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
-        let pods = std::iter::from_fn(|| list.next_element().transpose());
-        pods.map(|pod| pod.map(|Pod { uid, fields, .. }| (uid, fields))).collect::<Result<_, _>>().map(Self)
+    /// Go writes an empty list as null.
+    fn visit_unit<E>(self) -> Result<ApiPods, E> {
+        Ok(ApiPods::default())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<ApiPods, A::Error> {
+        let pods = std::iter::from_fn(|| list.next_element::<WirePod>().transpose());
+        pods.map(|pod| pod.map(|pod| pod.into_pod(self.0))).collect()
     }
 }
 
@@ -117,8 +145,8 @@ struct ListMeta {
     r#continue: String,
 }
 
-#[derive(Deserialize)]
-struct WirePod {
+#[derive(Clone, Deserialize)]
+pub struct WirePod {
     metadata: Meta,
     #[serde(default)]
     spec: PodSpec,
@@ -126,12 +154,12 @@ struct WirePod {
     status: PodStatus,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Meta {
     uid: PodUid,
     #[serde(default)]
-    resource_version: Box<str>,
+    resource_version: String,
     #[serde(default)]
     namespace: Box<str>,
     #[serde(default)]
@@ -143,31 +171,31 @@ struct Meta {
     creation_timestamp: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct OwnerReference {
     kind: Box<str>,
     name: Box<str>,
     controller: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodStatus {
-    phase: Phase,
+    phase: String,
     conditions: Vec<PodCondition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
     ephemeral_container_statuses: Vec<ContainerStatus>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodCondition {
     r#type: Box<str>,
     last_transition_time: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
     name: Box<str>,
@@ -187,14 +215,37 @@ impl ContainerStatus {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 struct ContainerState {
-    running: Option<serde::de::IgnoredAny>,
+    running: Option<IgnoredAny>,
     terminated: Option<Terminated>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Terminated {
     finished_at: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn what_is_held_of_a_pod_does_not_grow_with_what_a_tenant_puts_into_it() {
+        let held = |many: usize| {
+            let names = || (0..many).map(|number| format!("name-{number}"));
+            let mut labels: Value = names().map(|name| (name, "x")).collect();
+            labels["team"] = "etl".into();
+            let containers: Value = names().map(|name| json!({"name": name})).collect();
+            let annotations = json!({MIRROR: "x".repeat(99 * many), DEFAULT_CONTAINER: "x".repeat(many)});
+            let metadata = json!({"uid": "a", "labels": labels, "annotations": annotations});
+            let pod = json!({"metadata": metadata, "spec": {"containers": containers}, "status": {"phase": "Failed"}});
+            serde_json::from_value::<WirePod>(pod).unwrap().into_pod(&["team"].into_iter().collect()).1
+        };
+        assert_eq!(held(3000), held(1));
+        assert_eq!(held(3000).labels.get("team"), Some("etl"));
+    }
 }

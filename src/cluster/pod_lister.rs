@@ -4,35 +4,43 @@ use std::sync::Arc;
 
 use super::client::Connector;
 use super::pod_source::PodSource;
-use super::pods::Freshness;
-use crate::model::{ConsistentList, Inventory, Proof, Snapshot};
+use super::pods::{Freshness, PodList};
+use super::watch::{CurrentPods, Watch};
+use crate::model::{ConsistentList, Inventory, LabelKeys, Proof, Snapshot};
 use crate::text::causes;
 
 pub struct PodLister {
     connect: Connector,
-    snapshot: Option<Snapshot>,
+    last: Option<(PodList, LabelKeys)>,
     consistent_list: Option<Arc<ConsistentList>>,
+    /// Only while a sweep removes.
+    watch: Option<Watch>,
 }
 
 impl PodLister {
     pub fn new(connect: Connector) -> Self {
-        Self { connect, snapshot: None, consistent_list: None }
+        Self { connect, last: None, consistent_list: None, watch: None }
     }
 }
 
 impl PodSource for PodLister {
     fn snapshot(&self) -> Option<Snapshot> {
-        self.snapshot.clone()
+        self.last.as_ref().map(|(list, _)| Snapshot { pods: list.pods.clone(), confirmed_at: list.began })
     }
 
-    async fn proof(&mut self, inventory: &Inventory) -> Result<Proof, String> {
-        self.snapshot = None;
-        let list = async { (self.connect)().await?.list_pods(Freshness::Consistent).await };
+    async fn proof(&mut self, inventory: &Inventory, keys: &LabelKeys) -> Result<Proof, String> {
+        (self.last, self.watch) = (None, None);
+        let list = async { (self.connect)().await?.list_pods(Freshness::Consistent, keys).await };
         let list = list.await.map_err(|error| causes(error.as_ref()))?;
         if let Some(usable) = ConsistentList::new(list.began, list.pods.clone(), inventory) {
             self.consistent_list = Some(Arc::new(usable));
         }
-        self.snapshot = Some(Snapshot { pods: list.pods, confirmed_at: list.began });
+        self.last = Some((list, keys.clone()));
         Ok(Proof::Api { pods: self.snapshot(), consistent_list: self.consistent_list.clone() })
+    }
+
+    fn current(&mut self) -> Option<CurrentPods> {
+        let (list, keys) = self.last.clone()?;
+        Some(self.watch.insert(Watch::start(self.connect.clone(), keys, Some(list))).current())
     }
 }

@@ -1,6 +1,7 @@
 //! Where a pass gets API proof.
 
-use crate::model::{Inventory, PodUid, Proof, Snapshot};
+use super::watch::CurrentPods;
+use crate::model::{Inventory, LabelKeys, PodUid, Proof, Snapshot};
 
 /// A command lists this node's pods for each pass, and the daemon watches them.
 pub trait PodSource {
@@ -8,7 +9,10 @@ pub trait PodSource {
     fn snapshot(&self) -> Option<Snapshot>;
 
     /// Must be called after `inventory` was taken. An error says why there is no proof to be had.
-    async fn proof(&mut self, inventory: &Inventory) -> Result<Proof, String>;
+    async fn proof(&mut self, inventory: &Inventory, keys: &LabelKeys) -> Result<Proof, String>;
+
+    /// Follows the pods from the last proof on. `None` if there was none.
+    fn current(&mut self) -> Option<CurrentPods>;
 
     fn known_pods(&self) -> Vec<PodUid> {
         self.snapshot().map(|snapshot| snapshot.pods.iter().map(|(uid, _)| uid.clone()).collect()).unwrap_or_default()

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 
-use super::quantity::quantity;
+use crate::model::quantity;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     containers: Vec<Container>,
@@ -13,7 +13,7 @@ pub struct PodSpec {
     overhead: Amounts,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
     name: Box<str>,
@@ -21,13 +21,13 @@ struct Container {
     restart_policy: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Resources {
     requests: Amounts,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 struct Amounts {
     memory: Option<String>,
 }

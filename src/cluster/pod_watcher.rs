@@ -11,10 +11,10 @@ use tracing::{info, warn};
 
 use super::client::Connector;
 use super::pod_source::PodSource;
-use super::watch::{Activity, Watch};
+use super::watch::{Activity, Cache, CurrentPods, Watch};
 use crate::backoff::Backoff;
 use crate::clock;
-use crate::model::{ConsistentList, Inventory, PodUid, Proof, Snapshot};
+use crate::model::{ConsistentList, Inventory, LabelKeys, PodUid, Proof, Snapshot};
 use crate::text::causes;
 
 /// Kubelet drops a deleted pod's records within a minute. One that stays this long is left over.
@@ -51,7 +51,9 @@ impl PodSource for PodWatcher {
         self.watch.as_ref()?.cache.borrow().snapshot.clone()
     }
 
-    async fn proof(&mut self, _: &Inventory) -> Result<Proof, String> {
+    async fn proof(&mut self, _: &Inventory, keys: &LabelKeys) -> Result<Proof, String> {
+        // A label that was not kept would look like one that the pod does not have.
+        self.watch.take_if(|watch| watch.keys != *keys);
         // An expired list proves nothing, and holds on to pods that are gone.
         self.consistent_list.take_if(|list| list.expires() <= Instant::now());
         let Some(snapshot) = self.snapshot().filter(|snapshot| snapshot.is_fresh(clock::now())) else {
@@ -60,12 +62,28 @@ impl PodSource for PodWatcher {
         };
         Ok(Proof::Api { pods: Some(snapshot), consistent_list: self.consistent_list.clone() })
     }
+
+    fn current(&mut self) -> Option<CurrentPods> {
+        self.watch.as_ref().map(Watch::current)
+    }
 }
 
 impl PodWatcher {
-    /// A watch that already runs goes on.
-    pub fn start(&mut self, connect: Connector) {
-        self.watch.get_or_insert_with(|| Watch::start(connect));
+    /// A watch that already runs goes on, if it keeps the same labels.
+    pub fn start(&mut self, connect: Connector, keys: LabelKeys) {
+        if self.watch.as_ref().is_none_or(|watch| watch.keys != keys) {
+            self.watch = Some(Watch::start(connect, keys, None));
+        }
+    }
+
+    /// Whether its first list has neither arrived nor failed.
+    pub fn is_starting(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| matches!(*watch.cache.borrow(), Cache { lists: 0, failures: 0, .. }))
+    }
+
+    /// How many lists it has taken its pods from.
+    pub fn lists(&self) -> u64 {
+        self.watch.as_ref().map_or(0, |watch| watch.cache.borrow().lists)
     }
 
     pub fn stop(&mut self) {

@@ -11,8 +11,8 @@ use tokio_util::compat::FuturesAsyncReadCompatExt;
 use tokio_util::io::SyncIoBridge;
 
 use super::client::{Api, answered, plain};
-use super::pod_json::{Pod, WireList};
-use crate::model::ApiPods;
+use super::pod_json::{WirePod, whole_list};
+use crate::model::{ApiPods, LabelKeys};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -25,6 +25,7 @@ pub enum Freshness<'a> {
     Consistent,
 }
 
+#[derive(Clone)]
 pub struct PodList {
     pub pods: Arc<ApiPods>,
     pub version: String,
@@ -39,7 +40,7 @@ impl Api {
 
     /// One unpaged request, which the API server can answer from its index of pods by node. The
     /// reply is parsed as it arrives, so its size does not matter.
-    pub async fn list_pods(&self, freshness: Freshness<'_>) -> Result<PodList> {
+    pub async fn list_pods(&self, freshness: Freshness<'_>, keys: &LabelKeys) -> Result<PodList> {
         let began = Instant::now();
         let list = async {
             let request = self.pods_request(&match freshness {
@@ -53,12 +54,13 @@ impl Api {
             // The parser blocks, so it reads through a pipe that closes if this future is dropped.
             let (reader, mut writer) = tokio::io::duplex(1 << 16);
             let reader = BufReader::new(SyncIoBridge::new(reader));
-            let parser = tokio::task::spawn_blocking(|| serde_json::from_reader::<_, WireList>(reader));
+            let keys = keys.clone();
+            let parser = tokio::task::spawn_blocking(move || whole_list(reader, &keys));
             let copied = tokio::io::copy(&mut body, &mut writer).await;
             drop(writer);
             let list = parser.await?.context("the reply is not a whole list of pods")?;
             copied?;
-            let (pods, version) = list.whole().context("the reply is not a whole list of pods")?;
+            let (pods, version) = list.context("the reply is not a whole list of pods")?;
             Ok(PodList { pods: Arc::new(pods), version, began })
         };
         let list = tokio::time::timeout(LIST_TIMEOUT, list)
@@ -72,7 +74,7 @@ impl Api {
         &self,
         version: &str,
         lifetime: Duration,
-    ) -> Result<impl Stream<Item = Result<WatchEvent<Pod>>> + use<>> {
+    ) -> Result<impl Stream<Item = Result<WatchEvent<WirePod>>> + use<>> {
         let query = format!(
             "&watch=true&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={}",
             lifetime.as_secs()

@@ -1,4 +1,4 @@
-//! The daemon's one watch, and the cache that it keeps. The cache is never saved.
+//! The one watch of this node's pods, and the cache that it keeps. The cache is never saved.
 //!
 //! After etcd is restored from a backup, the API server accepts a watch from a version in the future,
 //! and sends nothing. So a watch is resumed only from one that spoke and ran its full time. After any
@@ -18,13 +18,15 @@ use tracing::{debug, info, warn};
 use super::client::{Api, Connector, plain, refused_with};
 use super::pods::{Freshness, PodList};
 use crate::backoff::{Backoff, jitter};
-use crate::model::{ApiPod, ApiPods, Bytes, Snapshot};
+use crate::model::{ApiPod, ApiPods, Bytes, LabelKeys, PodUid, Snapshot};
 use crate::text::causes;
 
 /// Shorter than the cache's time to live, so that on a quiet node the renewal alone keeps it fresh.
 const LIFETIME: Duration = Duration::from_secs(4 * 60);
 /// A connection that outlives its lifetime by this much has died without a word.
 const GRACE: Duration = Duration::from_secs(20);
+/// Time enough for a watch to open, or to be renewed.
+const OPENING: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 
 #[derive(Clone, Default)]
@@ -33,6 +35,8 @@ pub struct Cache {
     /// Why the watch is broken, if it is.
     pub problem: Option<String>,
     pub failures: u64,
+    /// How many lists have replaced the snapshot.
+    pub lists: u64,
 }
 
 /// Running totals of what the watch has seen.
@@ -66,16 +70,55 @@ pub struct Watch {
     /// Signals when a list has arrived, not at each pod's change.
     pub cache: watch::Receiver<Cache>,
     pub activity: watch::Receiver<Activity>,
+    pub keys: LabelKeys,
+    open: watch::Receiver<bool>,
     requests: mpsc::Sender<oneshot::Sender<Listed>>,
     _task: AbortOnDropHandle<()>,
 }
 
+/// The pods as they are at this moment, for the check just before a removal.
+#[derive(Clone)]
+pub struct CurrentPods {
+    cache: watch::Receiver<Cache>,
+    open: watch::Receiver<bool>,
+}
+
+impl CurrentPods {
+    pub fn get(&self, uid: &PodUid) -> Option<ApiPod> {
+        self.cache.borrow().snapshot.as_ref()?.pods.get(uid).cloned()
+    }
+
+    /// Waits a little for the watch to be open. While it is not, a change to a pod goes unseen.
+    pub async fn watched(&mut self) -> Result<(), String> {
+        let opened =
+            tokio::time::timeout(OPENING, self.open.wait_for(|&open| open)).await.is_ok_and(|open| open.is_ok());
+        opened
+            .then_some(())
+            .ok_or_else(|| self.cache.borrow().problem.clone().unwrap_or("the watch does not open".into()))
+    }
+}
+
 impl Watch {
-    pub fn start(connect: Connector) -> Self {
-        let ((sender, cache), (requests, asked)) = (watch::channel(Cache::default()), mpsc::channel(1));
-        let (counted, activity) = watch::channel(Activity::default());
-        let task = Task { connect, cache: sender, activity: counted, version: None, resumable: false, retry: RETRY };
-        Self { cache, activity, requests, _task: AbortOnDropHandle::new(tokio::spawn(task.run(asked))) }
+    /// Goes on `from` a list that was made with the same `keys`, or else makes one.
+    pub fn start(connect: Connector, keys: LabelKeys, from: Option<PodList>) -> Self {
+        let (requests, asked) = mpsc::channel(1);
+        let mut task = Task {
+            connect,
+            keys: keys.clone(),
+            cache: watch::Sender::default(),
+            activity: watch::Sender::default(),
+            open: watch::Sender::default(),
+            version: None,
+            resumable: from.is_some(),
+            retry: RETRY,
+        };
+        let (cache, activity, open) = (task.cache.subscribe(), task.activity.subscribe(), task.open.subscribe());
+        from.into_iter().for_each(|list| task.replace(list));
+        Self { cache, activity, keys, open, requests, _task: AbortOnDropHandle::new(tokio::spawn(task.run(asked))) }
+    }
+
+    pub fn current(&self) -> CurrentPods {
+        CurrentPods { cache: self.cache.clone(), open: self.open.clone() }
     }
 
     /// Makes a consistent list. It is newer than anything in the cache, so it replaces that too.
@@ -90,6 +133,8 @@ impl Watch {
 
 struct Task {
     connect: Connector,
+    keys: LabelKeys,
+    open: watch::Sender<bool>,
     cache: watch::Sender<Cache>,
     activity: watch::Sender<Activity>,
     /// The version that the cache is at.
@@ -110,7 +155,8 @@ impl Task {
     }
 
     async fn list_consistently(&mut self) -> Listed {
-        let list = (self.connect)().await?.list_pods(Freshness::Consistent).await?;
+        self.open.send_replace(false);
+        let list = (self.connect)().await?.list_pods(Freshness::Consistent, &self.keys).await?;
         let listed = (list.began, list.pods.clone());
         self.replace(list);
         self.resumable = true;
@@ -140,6 +186,7 @@ impl Task {
         }
         let (from, lifetime, began) = (self.version.clone().unwrap_or_default(), jitter(LIFETIME), Instant::now());
         let watched = tokio::time::timeout(lifetime + GRACE, self.apply_events(api, &from, lifetime)).await;
+        self.open.send_replace(false);
         let watched = watched.unwrap_or_else(|_| Err(anyhow!("the connection went silent"))).and_then(|()| {
             // A server that shuts down ends its watches in good order, and may come back restored.
             ensure!(began.elapsed().as_secs() >= lifetime.as_secs(), "the server ended it early");
@@ -159,37 +206,44 @@ impl Task {
     /// Never takes the cache back in time, unless a consistent list shows that the cluster itself has gone back.
     async fn list(&self, api: &Api) -> Result<PodList> {
         let Some(version) = &self.version else {
-            let list = api.list_pods(Freshness::Cached).await?;
+            let list = api.list_pods(Freshness::Cached, &self.keys).await?;
             info!(node = api.node, pods = list.pods.iter().len(), "listed this node's pods");
             return Ok(list);
         };
         debug!(version, "listing this node's pods again");
-        match api.list_pods(Freshness::NotOlderThan(version)).await {
-            Err(error) if matches!(refused_with(&error), Some(410 | 504)) => api.list_pods(Freshness::Consistent).await,
+        match api.list_pods(Freshness::NotOlderThan(version), &self.keys).await {
+            Err(error) if matches!(refused_with(&error), Some(410 | 504)) => {
+                api.list_pods(Freshness::Consistent, &self.keys).await
+            }
             list => list,
         }
     }
 
     fn replace(&mut self, list: PodList) {
         let snapshot = Snapshot { pods: list.pods, confirmed_at: list.began };
-        self.cache.send_modify(|cache| (cache.snapshot, cache.problem) = (Some(snapshot), None));
+        self.cache.send_modify(|cache| {
+            (cache.snapshot, cache.problem, cache.lists) = (Some(snapshot), None, cache.lists + 1)
+        });
         self.version = Some(list.version);
     }
 
     async fn apply_events(&mut self, api: &Api, version: &str, lifetime: Duration) -> Result<()> {
         let mut events = pin!(api.watch_pods(version, lifetime).await?);
+        self.open.send_replace(true);
         while let Some(event) = events.try_next().await? {
             let version = match event {
                 WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
+                    let (version, (uid, pod)) = (pod.version(), pod.into_pod(&self.keys));
                     self.confirm(|snapshot| {
-                        self.activity.send_modify(|activity| activity.count(snapshot.pods.get(&pod.uid), &pod.fields));
-                        Arc::make_mut(&mut snapshot.pods).insert(pod.uid, pod.fields);
+                        self.activity.send_modify(|activity| activity.count(snapshot.pods.get(&uid), &pod));
+                        Arc::make_mut(&mut snapshot.pods).insert(uid, pod);
                     });
-                    pod.version.into()
+                    version
                 }
                 WatchEvent::Deleted(pod) => {
-                    self.confirm(|snapshot| Arc::make_mut(&mut snapshot.pods).remove(&pod.uid));
-                    pod.version.into()
+                    let (version, (uid, _)) = (pod.version(), pod.into_pod(&self.keys));
+                    self.confirm(|snapshot| Arc::make_mut(&mut snapshot.pods).remove(&uid));
+                    version
                 }
                 WatchEvent::Bookmark(bookmark) => {
                     self.confirm(|_| {});

@@ -11,7 +11,7 @@ pub enum Pause {
     DryRun { source: String },
     /// `gc.enabled` is false.
     Disabled { source: String },
-    /// The daemon began just after this file had changed, so it may lack rules.
+    /// The process began just after this file had changed, so it may lack rules.
     Unsettled { source: String },
     /// The daemon began on a bad cluster layer, and has no good copy of it.
     BadClusterLayer,

@@ -23,7 +23,7 @@ pub fn cautious(old: &Config, new: &Config) -> Config {
         runtime: Runtime { endpoint: old.runtime.endpoint.clone(), limits },
         kubelet: Kubelet { config, root_dir, pod_logs_dir: old.kubelet.pod_logs_dir.clone() },
         journal: Journal { max_size: max_size.max(old.journal.max_size) },
-        pause: if still_paused { old.pause.clone() } else { pause },
+        pause: if still_paused { old.pause.clone() } else { pause.or(old.pause.clone()) },
         gc,
         pin,
         metrics,
@@ -90,7 +90,11 @@ fn cautious_gc(old: &Gc, new: &Gc) -> Gc {
         low_watermark: Percent(low_watermark.0.max(old.low_watermark.0)),
         max_finished_pods: max_finished_pods.zip(old.max_finished_pods).map(|(new, old)| new.max(old)),
         allow_log_loss: allow_log_loss && old.allow_log_loss,
-        log_min_free: Percent(log_min_free.0.min(old.log_min_free.0)),
+        log_min_free: match (old.log_min_free, log_min_free) {
+            (Some(old), Some(new)) if new <= old => log_min_free,
+            (None, Some(Percent(0.0))) => log_min_free,
+            _ => old.log_min_free,
+        },
         rules,
         origins,
     }
@@ -183,6 +187,7 @@ mod tests {
             ("gc.max_finished_pods = 9", "gc.max_finished_pods = 8"),
             ("", "gc.allow_log_loss = true"),
             ("gc.log_min_free = '0%'", ""),
+            ("gc.log_min_free = '5%'", "gc.log_min_free = '6%'"),
             ("", "journal.max_size = '1MiB'"),
         ];
         let by_rule = [

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::origin::{Origin, Origins};
 use super::pause::Pause;
-use crate::model::{Cpus, Labels, MemoryLimit, NamespacePattern, Percent, Retention, Selector, Target};
+use crate::model::{Cpus, LabelKeys, Labels, MemoryLimit, NamespacePattern, Percent, Retention, Selector, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -18,7 +18,7 @@ pub struct Config {
     pub kubelet: Kubelet,
     pub metrics: Metrics,
     pub node_condition: NodeCondition,
-    /// Not a key. It is there whenever [`Gc::collects`] is false, and says why.
+    /// Not a key. Why nothing is removed, if that is so.
     pub pause: Option<Pause>,
 }
 
@@ -65,8 +65,9 @@ pub struct Gc {
     /// What dead records may cost the runtime.
     pub max_memory: MemoryLimit,
     pub allow_log_loss: bool,
-    /// A share of the bytes, and of the inodes, of the disk that holds the pods' logs.
-    pub log_min_free: Percent,
+    /// A share of the bytes, and of the inodes, of the disk that holds the pods' logs. Without it, kubelet's
+    /// eviction thresholds decide.
+    pub log_min_free: Option<Percent>,
     /// The most specific layer's come first.
     pub rules: Vec<Rule>,
     /// Not a key.
@@ -74,8 +75,9 @@ pub struct Gc {
 }
 
 impl Gc {
-    pub fn collects(&self) -> bool {
-        self.enabled && !self.dry_run
+    /// The labels that its rules select by.
+    pub fn label_keys(&self) -> LabelKeys {
+        self.rules.iter().filter_map(|rule| rule.selector.as_ref()).flat_map(Selector::keys).collect()
     }
 }
 
@@ -163,7 +165,7 @@ impl Default for Config {
                 max_finished_pods: None,
                 max_memory: MemoryLimit::Share(Percent(10.0)),
                 allow_log_loss: false,
-                log_min_free: Percent(17.0),
+                log_min_free: None,
                 rules: Vec::new(),
                 origins: Origins::default(),
             },
@@ -183,9 +185,13 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The same, as a dry run for this reason, unless it removes nothing already.
+    pub fn collects(&self) -> bool {
+        self.pause.is_none()
+    }
+
+    /// The same, but removing nothing for this reason, unless it has another already.
     pub fn paused(self, why: Pause) -> Self {
-        Self { gc: Gc { dry_run: true, ..self.gc }, pause: self.pause.or(Some(why)), ..self }
+        Self { pause: self.pause.or(Some(why)), ..self }
     }
 
     /// The command that removes under these settings.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 use std::{fs, io};
 
 use super::document::{Loaded, Place, Problems};
@@ -45,14 +45,6 @@ struct Layer {
     text: Result<String, String>,
 }
 
-/// A file that may be in the middle of being saved.
-pub struct Change {
-    pub path: PathBuf,
-    pub age: Duration,
-    /// Whether the file is now empty, or away.
-    pub left_nothing: bool,
-}
-
 impl Sources {
     /// `flags` are keys and values from the command line.
     pub fn new(cluster: Option<PathBuf>, files: Vec<PathBuf>, flags: Vec<(String, String)>) -> Self {
@@ -88,30 +80,30 @@ impl Sources {
         layer
     }
 
-    /// The last change to each file that people edit in place. Kubelet and the daemon swap the cluster's
-    /// layer whole, so that counts only when it is empty.
-    pub fn changes(&self) -> Vec<Change> {
-        let cluster = self.cluster.iter().filter_map(|path| Change::of(path)).filter(|change| change.left_nothing);
-        let node = Change::of(NODE_FILE.as_ref()).or_else(|| Change::by_its_folder(NODE_FILE.as_ref()));
-        cluster.chain(node).chain(self.files.iter().filter_map(|path| Change::of(path))).collect()
+    /// Why a process that has just read `config` may not remove by it yet. Nothing tells it what the files held
+    /// before, so one that has changed within `gc.settle_time` may be in the middle of a save.
+    pub fn unsettled(&self, config: &Config) -> Option<Pause> {
+        // Kubelet and the daemon swap the cluster's layer whole, so that is in doubt only when it is empty.
+        let cluster = self.cluster.as_deref().filter(|path| fs::metadata(path).is_ok_and(|file| file.len() == 0));
+        let files = cluster.into_iter().chain(self.files.iter().map(PathBuf::as_path));
+        let node = Path::new(NODE_FILE);
+        let changes = files.map(|path| (path, changed_at(path))).chain([(node, changed_at(node).or(taken_at(node)))]);
+        let (path, latest) = changes.max_by_key(|&(_, changed)| changed)?;
+        let is_fresh = latest?.elapsed().unwrap_or_default() < config.gc.settle_time;
+        (is_fresh && config.collects()).then(|| Pause::Unsettled { source: path.display().to_string() })
     }
 }
 
-impl Change {
-    fn of(path: &Path) -> Option<Self> {
-        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-        // Unlike the time of modification, no editor and no `cp -p` can set this one back.
-        let changed = jiff::Timestamp::new(file.ctime(), file.ctime_nsec().try_into().ok()?).ok()?;
-        let age = SystemTime::from(changed).elapsed().unwrap_or_default();
-        Some(Self { path: path.to_owned(), age, left_nothing: file.len() == 0 })
-    }
+fn changed_at(path: &Path) -> Option<SystemTime> {
+    let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    // Unlike the time of modification, no editor and no `cp -p` can set this one back.
+    jiff::Timestamp::new(file.ctime(), file.ctime_nsec().try_into().ok()?).ok().map(Into::into)
+}
 
-    /// For a file that is not there. A folder that has not changed since it was made never held it.
-    fn by_its_folder(path: &Path) -> Option<Self> {
-        let folder = fs::metadata(path.parent()?).ok().filter(|_| !path.exists())?;
-        let changed = folder.modified().ok().filter(|&changed| folder.created().ok() != Some(changed))?;
-        Some(Self { path: path.to_owned(), age: changed.elapsed().unwrap_or_default(), left_nothing: true })
-    }
+/// When a file that is not there may have been taken away. A folder that has not changed since it was made never held it.
+fn taken_at(path: &Path) -> Option<SystemTime> {
+    let folder = fs::metadata(path.parent()?).ok().filter(|_| !path.exists())?;
+    folder.modified().ok().filter(|&changed| folder.created().ok() != Some(changed))
 }
 
 impl Layer {
@@ -232,6 +224,8 @@ fn read_text(path: &Path) -> io::Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::model::Retention;
 

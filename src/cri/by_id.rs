@@ -21,7 +21,7 @@ impl Runtime {
             .buffer_unordered(STATUS_CALLS_AT_ONCE);
         let mut sandboxes = Vec::new();
         while let Some(status) = statuses.try_next().await? {
-            sandboxes.extend(status.map(decode::sandbox_from_status).map(Arc::new));
+            sandboxes.extend(status.map(|status| Arc::new(decode::sandbox_from_status(status, &self.label_keys))));
         }
         Ok(sandboxes)
     }

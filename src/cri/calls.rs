@@ -1,6 +1,7 @@
 //! The calls other than lists.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use k8s_cri::v1;
 
@@ -22,7 +23,10 @@ impl Runtime {
 
     /// Where the sandbox's pod came from. `None` if the sandbox is gone.
     pub async fn sandbox_origin(&self, id: &SandboxId) -> Result<Option<Origin>, Error> {
-        Ok(self.wire_sandbox_status(id).await?.map(|status| decode::sandbox_from_status(status).origin))
+        Ok(self
+            .wire_sandbox_status(id)
+            .await?
+            .map(|status| decode::sandbox_from_status(status, &self.label_keys).origin))
     }
 
     /// Releases the sandbox's network, and kills whatever still runs in it.
@@ -68,6 +72,15 @@ impl Runtime {
         let mut conditions = reply.into_inner().status.into_iter().flat_map(|status| status.conditions);
         let network = self.required(CALL, conditions.find(|condition| condition.r#type == "NetworkReady"))?;
         Ok(Condition { holds: network.status, message: format!("{}: {}", network.reason, network.message) })
+    }
+
+    /// A folder on the filesystem that kubelet calls imagefs.
+    pub async fn image_folder(&self) -> Result<PathBuf, Error> {
+        const CALL: &str = "ImageFsInfo";
+        let mut client = v1::image_service_client::ImageServiceClient::new(self.channel.clone());
+        let reply = self.within(self.limits.quick(), CALL, client.image_fs_info(v1::ImageFsInfoRequest {})).await?;
+        let first = reply.into_inner().image_filesystems.into_iter().find_map(|filesystem| filesystem.fs_id);
+        Ok(self.required(CALL, first)?.mountpoint.into())
     }
 
     /// The status and, if `verbose`, the runtime's own details. Those hold the container's

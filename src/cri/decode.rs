@@ -9,8 +9,12 @@ use prost::Message;
 
 use super::labels::{CONTAINER_NAME, POD_NAME, POD_NAMESPACE, POD_UID};
 use crate::model::{
-    Container, ContainerState, ContainerStatus, Exit, Origin, PodRef, Reported, Sandbox, SandboxId, SandboxState,
+    Container, ContainerState, ContainerStatus, Exit, LabelKeys, Origin, PodRef, Reported, Sandbox, SandboxId,
+    SandboxState,
 };
+
+/// A sandbox's labels that its pod does not have in the API. Kubelet adds three, and CRI-O the container name `POD`.
+const ADDED_LABELS: [&str; 4] = [POD_UID, POD_NAME, POD_NAMESPACE, CONTAINER_NAME];
 
 /// What an item of `len` bytes adds to a list reply: its tag, its length and itself.
 pub fn wire_size(len: usize) -> u64 {
@@ -55,7 +59,7 @@ pub fn container(wire: ListedContainer, bytes: u64) -> Container {
     }
 }
 
-pub fn sandbox(wire: v1::PodSandbox, bytes: u64) -> Sandbox {
+pub fn sandbox(wire: v1::PodSandbox, bytes: u64, keys: &LabelKeys) -> Sandbox {
     let metadata = wire.metadata.unwrap_or_default();
     // Sandboxes made by hand may have no UID, and must not all count as one pod.
     let uid = if metadata.uid.is_empty() { &wire.id } else { &metadata.uid };
@@ -71,12 +75,7 @@ pub fn sandbox(wire: v1::PodSandbox, bytes: u64) -> Sandbox {
             Some(_) => Origin::Static,
         },
         labelled: wire.labels.get(POD_UID).map_or("", String::as_str) == uid,
-        labels: wire
-            .labels
-            .iter()
-            // The pod has none of these in the API. Kubelet adds three, and CRI-O the container name `POD`.
-            .filter(|(key, _)| ![POD_UID, POD_NAME, POD_NAMESPACE, CONTAINER_NAME].contains(&key.as_str()))
-            .collect(),
+        labels: keys.pick(wire.labels.iter().filter(|(key, _)| !ADDED_LABELS.contains(&key.as_str()))),
         bytes,
         seen: Instant::now(),
     }
@@ -103,7 +102,7 @@ pub fn container_from_status(status: v1::ContainerStatus, sandbox: &SandboxId) -
     Container { exit, ..container(ListedContainer { id, pod_sandbox_id, metadata, state, created_at, labels }, bytes) }
 }
 
-pub fn sandbox_from_status(status: v1::PodSandboxStatus) -> Sandbox {
+pub fn sandbox_from_status(status: v1::PodSandboxStatus, keys: &LabelKeys) -> Sandbox {
     let wire = v1::PodSandbox {
         id: status.id,
         metadata: status.metadata,
@@ -114,7 +113,7 @@ pub fn sandbox_from_status(status: v1::PodSandboxStatus) -> Sandbox {
         runtime_handler: status.runtime_handler,
     };
     let bytes = wire_size(wire.encoded_len());
-    sandbox(wire, bytes)
+    sandbox(wire, bytes, keys)
 }
 
 pub fn container_status(wire: v1::ContainerStatus) -> ContainerStatus {

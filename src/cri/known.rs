@@ -6,6 +6,7 @@ use prost::DecodeError;
 
 use super::decode::wire_size;
 use super::record::Record;
+use crate::model::LabelKeys;
 
 /// A record that is listed again as it was is not decoded again, and both inventories share it.
 pub struct Known<'a, R>(Vec<&'a Arc<R>>);
@@ -24,13 +25,13 @@ impl<'a, R: Record> Known<'a, R> {
     }
 
     /// The record that an item of a list stands for: the known one if its state is the same, or else a new one.
-    pub(super) fn record(&self, item: &[u8]) -> Result<Arc<R>, DecodeError> {
+    pub(super) fn record(&self, item: &[u8], keys: &LabelKeys) -> Result<Arc<R>, DecodeError> {
         if !self.0.is_empty() {
             let (id, state) = R::decode_head(item)?;
             if let Some(same) = self.get(&id).filter(|known| known.state() == state) {
                 return Ok(same.with_bytes(wire_size(item.len())));
             }
         }
-        R::decode(item).map(Arc::new)
+        R::decode(item, keys).map(Arc::new)
     }
 }

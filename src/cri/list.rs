@@ -109,7 +109,7 @@ impl Runtime {
         let visit = |item: &[u8]| {
             (count, bytes) = (count + 1, bytes + wire_size(item.len()));
             if let Some(held) = records.as_mut().ok().filter(|_| count <= self.limits.records) {
-                match known.record(item) {
+                match known.record(item, &self.label_keys) {
                     Ok(record) => held.push(record),
                     Err(error) => records = Err(error),
                 }

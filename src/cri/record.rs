@@ -11,7 +11,7 @@ use prost::{DecodeError, Message};
 use super::decode;
 use super::decode::{container_state, sandbox_state, wire_size};
 use super::labels::{CONTAINER_NAME, POD_NAMESPACE, POD_UID};
-use crate::model::{Container, ContainerId, ContainerState, PodUid, Sandbox, SandboxId, SandboxState};
+use crate::model::{Container, ContainerId, ContainerState, LabelKeys, PodUid, Sandbox, SandboxId, SandboxState};
 
 /// A container or a sandbox.
 pub trait Record: Clone + Send + Sync + 'static {
@@ -34,7 +34,7 @@ pub trait Record: Clone + Send + Sync + 'static {
     fn encode_filter(filter: &Filter<Self>) -> Vec<u8>;
     /// Only as much of a list's item as tells whether it is a known record.
     fn decode_head(item: &[u8]) -> Result<(Self::Id, Self::State), DecodeError>;
-    fn decode(item: &[u8]) -> Result<Self, DecodeError>;
+    fn decode(item: &[u8], keys: &LabelKeys) -> Result<Self, DecodeError>;
 }
 
 /// Conditions that are ANDed. Whatever they are, containerd scans every record to answer.
@@ -141,7 +141,7 @@ impl Record for Container {
         ContainerHead::decode(item).map(|head| (head.id.into(), container_state(head.state)))
     }
 
-    fn decode(item: &[u8]) -> Result<Self, DecodeError> {
+    fn decode(item: &[u8], _: &LabelKeys) -> Result<Self, DecodeError> {
         Ok(decode::container(Message::decode(item)?, wire_size(item.len())))
     }
 }
@@ -188,7 +188,7 @@ impl Record for Sandbox {
         SandboxHead::decode(item).map(|head| (head.id.into(), sandbox_state(head.state)))
     }
 
-    fn decode(item: &[u8]) -> Result<Self, DecodeError> {
-        Ok(decode::sandbox(Message::decode(item)?, wire_size(item.len())))
+    fn decode(item: &[u8], keys: &LabelKeys) -> Result<Self, DecodeError> {
+        Ok(decode::sandbox(Message::decode(item)?, wire_size(item.len()), keys))
     }
 }

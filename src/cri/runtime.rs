@@ -13,7 +13,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::error::{Error, ErrorKind, Limit};
 use crate::config::Limits;
-use crate::model::CAP;
+use crate::model::{CAP, LabelKeys};
 use crate::text::{causes, printable};
 
 pub const STATUS_CALLS_AT_ONCE: usize = 16;
@@ -40,6 +40,7 @@ pub struct Runtime {
     pub(super) identity: Arc<Identity>,
     pid: Option<i32>,
     pub(super) limits: Limits,
+    pub(super) label_keys: LabelKeys,
 }
 
 impl Runtime {
@@ -57,7 +58,8 @@ impl Runtime {
 
         let mut identity = Identity { socket: socket.display().to_string(), ..Identity::default() };
         let channel = endpoint.initial_stream_window_size(WINDOW).connect_lazy();
-        let runtime = Self { channel, identity: identity.clone().into(), pid, limits };
+        let runtime =
+            Self { channel, identity: identity.clone().into(), pid, limits, label_keys: LabelKeys::default() };
         let mut client = runtime.client();
         let version = match tokio::time::timeout(CONNECT_TIMEOUT, client.version(v1::VersionRequest::default())).await {
             Ok(Ok(reply)) => reply.into_inner(),
@@ -76,6 +78,15 @@ impl Runtime {
         identity.name = printable(&version.runtime_name).into_owned();
         identity.version = printable(&version.runtime_version).into_owned();
         Ok(Self { identity: identity.into(), ..runtime })
+    }
+
+    /// The sandboxes that it lists have these of their labels, and no others.
+    pub fn keeping_labels(self, label_keys: LabelKeys) -> Self {
+        Self { label_keys, ..self }
+    }
+
+    pub fn label_keys(&self) -> &LabelKeys {
+        &self.label_keys
     }
 
     pub fn identity(&self) -> &Identity {

@@ -2,25 +2,22 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tracing::{debug, warn};
 
 use super::list_pressure::ListPressure;
-use super::log_disk::SharedProof;
 use super::reload::Settings;
 use super::report::Report;
+use super::restore::name_pods_that_came_back;
 use super::schedule::{Headroom, Schedule};
 use crate::backoff::Backoff;
-use crate::clock;
 use crate::cluster::{Activity, PodSource, PodWatcher};
 use crate::config::{Config, ProofMode};
-use crate::gc::policy::{Keep, LogProof};
+use crate::gc::policy::Keep;
 use crate::gc::sweep::Sweeper;
 use crate::gc::{Collector, Pass};
-use crate::model::Percent;
 use crate::node::Access;
 use crate::text::causes;
 
@@ -41,11 +38,12 @@ pub struct Collection {
     schedule: Schedule,
     reconnect: Backoff,
     report: Report,
-    log_disk: Arc<SharedProof>,
+    /// How many lists of pods had come when the journal was last compared with them.
+    compared: Option<u64>,
 }
 
 impl Collection {
-    pub fn new(access: Access, settings: Settings, report: Report, log_disk: Arc<SharedProof>) -> Self {
+    pub fn new(access: Access, settings: Settings, report: Report) -> Self {
         Self {
             settings,
             collector: Collector::new(access.clone()),
@@ -55,7 +53,7 @@ impl Collection {
             schedule: Schedule::default(),
             reconnect: RECONNECT,
             report,
-            log_disk,
+            compared: None,
         }
     }
 
@@ -86,7 +84,7 @@ impl Collection {
 
     async fn round(&mut self, config: &Config) {
         match config.gc.enabled && config.gc.proof == ProofMode::Api {
-            true => self.pods.start(self.access.connector(&config.kubelet)),
+            true => self.pods.start(self.access.connector(&config.kubelet), config.gc.label_keys()),
             false => self.pods.stop(),
         }
         let (began, before) = (Instant::now(), *self.pods.activity().borrow());
@@ -132,8 +130,6 @@ impl Collection {
             () = swept => {}
             Some(()) = room_is_short => {}
             () = self.pods.next_list() => {}
-            // Logs go only by an inventory that began after their pod was seen to have no records.
-            () = self.log_disk.pass_wanted.notified() => self.collector.list_afresh(),
         }
     }
 
@@ -152,12 +148,16 @@ impl Collection {
         self.report.pass(&pass, config, took);
         self.report.list_pressure(ListPressure::of(&pass, config, &self.sweeper), config);
         self.report.node(&pass.inventory, self.pods.snapshot());
-        self.share_log_proof(&pass, config);
+        // A restore of etcd ends every watch, so only a new list can bring word of one.
+        if self.compared.replace(self.pods.lists()) != Some(self.pods.lists()) {
+            name_pods_that_came_back(&pass, config);
+        }
         let missing = pass.kept_for(Keep::UnconfirmedDeletion);
         let listing = self.pods.confirm_deletions(&pass.inventory, missing, pass.under_pressure());
         // Pods that the cache lacks may mean that it is stale, so removals wait for the list that corrects it.
-        if config.gc.collects() && (!listing || pass.is_urgent()) {
-            let settled = pass.begin_sweep(&mut self.sweeper);
+        // Nor does anything go before the first list has shown whether this runtime is kubelet's.
+        if config.collects() && !self.pods.is_starting() && (!listing || pass.is_urgent()) {
+            let settled = pass.begin_sweep(&mut self.sweeper, &mut self.pods);
             self.report.state_dir(settled.err());
         } else {
             self.sweeper.cancel();
@@ -165,19 +165,11 @@ impl Collection {
         let wait = self.schedule.next_look(pass.inventory.began, pass.inventory.bytes(), config.gc.interval);
         if self.sweeper.pending() > 0 { wait.min(REPLAN) } else { wait }
     }
-
-    fn share_log_proof(&self, pass: &Pass, config: &Config) {
-        let last = self.log_disk.proof.borrow().clone();
-        let wanted = config.gc.enabled && config.gc.log_min_free > Percent(0.0);
-        let proof =
-            wanted.then(|| LogProof::gather(&pass.inventory, &pass.plan.input.proof, last.as_deref(), clock::now()));
-        self.log_disk.proof.send_replace(proof.flatten().map(Arc::new));
-    }
 }
 
 /// `None` if looking sooner would not help. Over the cap no pod starts, and kubelet sees none end.
 fn headroom(Pass { inventory, plan, .. }: &Pass, config: &Config) -> Option<Headroom> {
-    (config.gc.collects() && !inventory.bytes().over_cap()).then(|| Headroom {
+    (config.collects() && !inventory.bytes().over_cap()).then(|| Headroom {
         bytes: inventory.bytes() + plan.incoming,
         successors: plan.successors,
         pressed: plan.pressed,

@@ -31,6 +31,10 @@ impl Errors {
     }
 
     pub fn add(&self, cause: Cause, count: u64) {
-        self.0.get_or_create(&[("cause", cause.into_str())]).inc_by(count);
+        self.of(cause).inc_by(count);
+    }
+
+    pub fn of(&self, cause: Cause) -> Counter {
+        self.0.get_or_create(&[("cause", cause.into_str())]).clone()
     }
 }

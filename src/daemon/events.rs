@@ -36,13 +36,8 @@ impl Events {
         Self { access, quiet_until: HashMap::new() }
     }
 
-    pub fn for_tenants(&self) -> TenantEvents {
-        TenantEvents {
-            access: self.access.clone(),
-            connector: None,
-            queue: EventQueue::default(),
-            posts: JoinSet::new(),
-        }
+    pub fn for_tenants(&self, queue: EventQueue) -> TenantEvents {
+        TenantEvents { access: self.access.clone(), connector: None, queue, posts: JoinSet::new() }
     }
 
     /// Nothing waits for the request, and a failed one is not repeated: the log and the metrics say the same.

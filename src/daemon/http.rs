@@ -13,6 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::thread::Threads;
 use crate::metrics::Metrics;
 
 /// The port is open to the node's network. Past this the oldest connection is closed, so idle
@@ -26,6 +27,7 @@ pub type Readiness = Result<(), String>;
 pub struct Endpoints {
     pub metrics: Metrics,
     pub readiness: watch::Receiver<Readiness>,
+    pub threads: Threads,
 }
 
 pub async fn serve(listener: &TcpListener, endpoints: &Arc<Endpoints>) -> Infallible {
@@ -56,6 +58,13 @@ pub async fn serve(listener: &TcpListener, endpoints: &Arc<Endpoints>) -> Infall
 }
 
 impl Endpoints {
+    fn readiness(&self) -> Readiness {
+        match self.threads.stalled() {
+            Some(name) => Err(format!("the {name} thread stands still, most likely on a stalled disk")),
+            None => self.readiness.borrow().clone(),
+        }
+    }
+
     fn answer<B>(&self, request: &Request<B>) -> http::Result<Response<Full<Bytes>>> {
         let mut kind = "text/plain; charset=utf-8";
         let (status, body) = match request.uri().path() {
@@ -71,7 +80,7 @@ impl Endpoints {
             },
             // An agent that was killed during an outage could not start again, so this asks for nothing.
             "/healthz" => (StatusCode::OK, "ok\n".into()),
-            "/readyz" => match &*self.readiness.borrow() {
+            "/readyz" => match self.readiness() {
                 Ok(()) => (StatusCode::OK, "ok\n".into()),
                 Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
             },

@@ -31,7 +31,7 @@ impl ListPressure {
     /// What one pass shows, whatever the size. `None` while a sweep works through an incomplete list,
     /// since there is no telling how far it will get.
     pub fn of(Pass { inventory, plan, no_proof, .. }: &Pass, config: &Config, sweeper: &Sweeper) -> Option<Self> {
-        if !config.gc.collects() {
+        if !config.collects() {
             return Some(Self { reason: PressureReason::CollectionPaused, lasting: inventory.bytes().largest() });
         }
         let is_doubtful = |removal: &Removal| sweeper.has_failed(&removal.pod().name.uid);

@@ -59,10 +59,8 @@ impl Reloader {
     pub fn start(sources: Sources, metrics: &mut Metrics, errors: Errors) -> Result<(Self, Settings)> {
         let layers = sources.read();
         let Good { layers: settled, config } = Good::last_in_force(&layers)?;
-        // Nothing says what the node's files held before, so after a fresh change nothing goes.
-        let latest = sources.changes().into_iter().min_by_key(|change| change.age);
-        let config = match latest.filter(|change| change.age < config.gc.settle_time && config.gc.collects()) {
-            Some(change) => config.paused(Pause::Unsettled { source: change.path.display().to_string() }),
+        let config = match sources.unsettled(&config) {
+            Some(pause) => config.paused(pause),
             None => config,
         };
         let mut reloader = Self {

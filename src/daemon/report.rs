@@ -17,7 +17,7 @@ use crate::config::{Config, Pause};
 use crate::doctor::slots;
 use crate::gc::policy::{Decision, Keep, Reason};
 use crate::gc::sweep::{End, Outcome, Sweeper};
-use crate::gc::{CollectionMetrics, Pass, early_causes};
+use crate::gc::{CollectionMetrics, EventQueue, Pass, early_causes};
 use crate::logging::Reminder;
 use crate::metrics::{Metrics, set_flag};
 use crate::model::{Inventory, Snapshot};
@@ -59,13 +59,14 @@ impl Report {
         errors: Errors,
         ready: watch::Sender<Readiness>,
         events: Events,
+        tenants: EventQueue,
     ) -> Self {
         Self {
             metrics: CollectionMetrics::register(metrics),
             node,
             errors,
             ready,
-            tenants: events.for_tenants(),
+            tenants: events.for_tenants(tenants),
             events,
             pressure: PressureState::default(),
             condition: watch::Sender::default(),
@@ -97,7 +98,7 @@ impl Report {
         let readiness = pass.no_proof.clone().filter(|_| gc.enabled).map_or(Ok(()), Err);
         self.metrics.record_pass(pass, took, readiness.is_ok() && gap.is_none());
         self.tenants.post_due(config);
-        set_flag(&self.metrics.collecting, gc.collects());
+        set_flag(&self.metrics.collecting, config.collects());
         self.errors.add(Cause::Incomplete, gap.is_some().into());
         if self.ready.send_replace(readiness.clone()).is_err() && readiness.is_ok() {
             let runtime = pass.runtime.identity();
@@ -134,7 +135,7 @@ impl Report {
         let early = Reason::VARIANTS.iter().filter(|reason| reason.is_early());
         let early = early.map(|&reason| (reason, pass.plan.count(Decision::Remove(reason))));
         let pods: usize = early.clone().map(|(_, pods)| pods).sum();
-        if pods > 0 && gc.collects() {
+        if pods > 0 && config.collects() {
             let what = format!("{} ahead of retention: {}", count(pods, "finished pod"), early_causes(early));
             if said.early.due(Some(())).is_some() {
                 warn!("removing {what}");

@@ -14,17 +14,19 @@ use tokio::sync::{oneshot, watch};
 use tracing::{error, info, warn};
 
 use super::collect::{Collection, DRAIN};
-use super::errors::Errors;
+use super::errors::{Cause, Errors};
 use super::events::Events;
 use super::http::Endpoints;
-use super::log_disk::{LogDisk, SharedProof};
 use super::node_metrics::NodeMetrics;
 use super::pinning::Pinning;
 use super::process_metrics::register_process;
 use super::reload::{Reloader, Settings};
 use super::report::Report;
-use super::{http, node_checks, node_condition, thread};
+use super::thread::Threads;
+use super::{http, node_checks, node_condition};
 use crate::config::Sources;
+use crate::gc::EventQueue;
+use crate::gc::logs::LogDeleter;
 use crate::metrics::Metrics;
 use crate::node::Access;
 
@@ -45,19 +47,19 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
 
     let (ready, readiness) = watch::channel(Err("the first pass has not finished".to_owned()));
     let node = NodeMetrics::register(&mut metrics);
-    let shared = Arc::new(SharedProof::default());
-    let mut log_disk = LogDisk::new(settings.clone(), shared.clone(), &mut metrics, errors.clone());
-    let report = Report::new(&mut metrics, node.clone(), errors.clone(), ready, Events::new(access.clone()));
+    let tenants = EventQueue::default();
+    let mut log_deleter = LogDeleter::new(&mut metrics, errors.of(Cause::PodLogs), tenants.clone());
+    let report = Report::new(&mut metrics, node.clone(), errors.clone(), ready, Events::new(access.clone()), tenants);
     let node_condition = node_condition::run(access.clone(), settings.clone(), report.node_condition(), errors);
-    let mut collection = Collection::new(access.clone(), settings.clone(), report, shared);
+    let mut collection = Collection::new(access.clone(), settings.clone(), report);
     let mut pinning = Pinning::new(settings.clone(), &mut metrics, Events::new(access.clone()));
-    let node_checks = node_checks::run(access, settings.clone(), node);
+    let node_checks = node_checks::run(access.clone(), settings.clone(), node);
 
-    let (stop, stopping) = oneshot::channel();
-    let reloader = thread::spawn("reload", async move || reloader.run().await)?;
-    let pinning = thread::spawn("pin", async move || pinning.run().await)?;
-    let log_disk = thread::spawn("log-disk", async move || log_disk.run().await)?;
-    let mut collection = pin!(thread::spawn("collect", async move || {
+    let ((stop, stopping), mut threads, log_settings) = (oneshot::channel(), Threads::default(), settings.clone());
+    let reloader = threads.spawn("reload", async move || reloader.run().await)?;
+    let pinning = threads.spawn("pin", async move || pinning.run().await)?;
+    let log_disk = threads.spawn("log-disk", async move || log_deleter.run(access, log_settings).await)?;
+    let mut collection = pin!(threads.spawn("collect", async move || {
         tokio::select! {
             never = collection.run() => match never {},
             never = node_checks => match never {},
@@ -67,9 +69,10 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
         collection.finish().await;
     })?);
 
-    let endpoints = Arc::new(Endpoints { metrics, readiness });
+    let endpoints = Arc::new(Endpoints { metrics, readiness, threads: threads.clone() });
     let ended = tokio::select! {
         Err(error) = serve(address, listener, endpoints, settings) => Err(error),
+        never = threads.count_beats() => match never {},
         Err(error) = reloader => Err(error),
         Err(error) = pinning => Err(error),
         Err(error) = log_disk => Err(error),

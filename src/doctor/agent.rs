@@ -2,15 +2,20 @@
 
 use anyhow::{Error, Result};
 
-use super::finding::{Code, Finding};
+use super::finding::{Code, Finding, percent};
 use super::observe::FromApi;
 use crate::cluster::refused_with;
 use crate::config::{Config, Layers, Pause, ProofMode};
 use crate::cri::Runtime;
+use crate::gc::logs::Eviction;
+use crate::host::pod_log::disk_of;
 use crate::pin::{Cause, Report, State};
 use crate::text::{causes, count};
 
-pub fn runtime(runtime: Result<&Runtime, &Error>, config: &Config) -> Finding {
+pub fn runtime(runtime: Result<&Runtime, &Error>, wrong: Option<String>, config: &Config) -> Finding {
+    if let Some(why) = wrong {
+        return Code::RuntimeNotKubelets.because(why);
+    }
     match runtime {
         Err(error) => Code::RuntimeUnreachable.because(causes(error.as_ref())),
         Ok(runtime) if runtime.removal_deletes_logs() && !config.gc.allow_log_loss => {
@@ -56,6 +61,23 @@ pub fn collection(config: &Config) -> Finding {
     let Some(pause) = &config.pause else { return Code::CollectionOn.because("the settings allow removal") };
     let code = if matches!(pause, Pause::Disabled { .. }) { Code::CollectionOff } else { Code::DryRun };
     code.because(format!("nothing is being removed, because {pause}"))
+}
+
+pub fn log_disk(eviction: &Eviction) -> Finding {
+    let (folder, disk) = match disk_of(&eviction.folder) {
+        Ok(disk) => (eviction.folder.display(), disk),
+        Err(error) => return Code::LogDiskUnknown.because(format!("{}: {error}", eviction.folder.display())),
+    };
+    let code = match eviction.assumed {
+        _ if disk.read_only && !eviction.min_free(disk).is_zero() => Code::LogDiskReadOnly,
+        Some(_) => Code::EvictionAssumed,
+        None => Code::LogDiskOk,
+    };
+    code.because(format!(
+        "{folder} is {}% free; {}",
+        percent(disk.free.bytes, disk.size.bytes),
+        eviction.describe(disk)
+    ))
 }
 
 pub fn pin(report: Result<Report>, sees_the_host: bool) -> Finding {

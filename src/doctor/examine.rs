@@ -8,8 +8,9 @@ use super::observe::{ask_api, ask_runtime};
 use super::{agent, conditions, control_plane, headroom, metrics_path, oom, slots};
 use crate::clock;
 use crate::config::Layers;
+use crate::gc::logs::Eviction;
 use crate::host::Host;
-use crate::node::{Access, find_kubelet};
+use crate::node::{Access, find_kubelet, wrong_runtime};
 use crate::pin::{Pinner, Role};
 
 pub struct Report {
@@ -23,7 +24,7 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
     let (config, host) = (&layers.salvage(), &Host::real());
     let kubelet = find_kubelet(host, &config.kubelet);
     let on_the_node = async {
-        let cri = ask_runtime(config).await;
+        let cri = ask_runtime(config, headroom::OWNER_LABELS.into_iter().collect()).await;
         let listed = cri.as_ref().ok().and_then(|cri| Some((&cri.runtime, &**cri.inventory.as_ref().ok()?)));
         let components = control_plane::observe(host, config, listed).await;
         (cri, components)
@@ -36,11 +37,14 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
     };
     let pin =
         within(DEADLINE, async { Ok(Pinner::new(Role::Observer).reconcile(config, config.pin.cpus.as_ref()).await) });
-    let ((cri, components), (api, node, path), pin) = tokio::join!(on_the_node, over_the_network, pin);
+    let ((cri, components), (api, node, path), pin, eviction) =
+        tokio::join!(on_the_node, over_the_network, pin, Eviction::read(access, config));
 
     let inventory = cri.as_ref().ok().and_then(|cri| cri.inventory.as_deref().ok());
     let sees_the_host = cri.as_ref().map_or(true, |cri| cri.runtime.pid().is_some());
     let pods = api.as_ref().ok().map(|api| &*api.pods.pods);
+    let wrong = async { wrong_runtime(&cri.as_ref().ok()?.runtime, inventory?, pods?).await };
+    let wrong = tokio::time::timeout(DEADLINE, wrong).await.ok().flatten();
     let mut findings = headroom::lists(cri.as_ref().ok(), pods, config);
     findings.extend(inventory.and_then(headroom::unknown_containers));
     findings.extend([
@@ -53,10 +57,11 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
     findings.extend(slots::judge(slots::Slots::of(pods, inventory, &node, &kubelet)));
     findings.extend(path);
     findings.extend([
-        agent::runtime(cri.as_ref().map(|cri| &cri.runtime), config),
+        agent::runtime(cri.as_ref().map(|cri| &cri.runtime), wrong, config),
         agent::api(api.as_ref(), config),
         agent::settings(layers),
         agent::collection(config),
+        agent::log_disk(&eviction),
         agent::pin(pin, sees_the_host),
     ]);
     Report { node: access.node_name(&kubelet).ok(), findings }

@@ -91,6 +91,7 @@ codes! {
 
     RuntimeOk, Ok;
     RuntimeUnreachable, Failure, "Start the runtime, or name its socket with --runtime-endpoint.";
+    RuntimeNotKubelets, Failure, "Nothing is collected. Name kubelet's socket with --runtime-endpoint, or in the chart with host.runtimeSocket.";
     RuntimeLosesLogs, Warning, "Set gc.allow_log_loss, or nothing is collected.";
     ApiOk, Ok;
     ApiUnused, Warning, "Use proof = \"api\" wherever an API server is in reach.";
@@ -103,6 +104,10 @@ codes! {
     CollectionOn, Ok;
     DryRun, Warning, "`bilgepump sweep --no-dry-run` removes once. To end the dry run, set gc.dry_run = false in /etc/bilgepump/config.toml, or through Helm, which cannot reach a node that is over the cap.";
     CollectionOff, Warning, "Set gc.enabled = true in /etc/bilgepump/config.toml, unless this host has no pods to collect.";
+    LogDiskOk, Ok;
+    LogDiskReadOnly, Warning, "Mount the folder writable, or add it to the unit's ReadWritePaths.";
+    EvictionAssumed, Unknown, "Allow the agent's pod `get nodes/configz`, which kubelet honours from 1.33. Or set gc.log_min_free to two points above kubelet's threshold.";
+    LogDiskUnknown, Unknown, "Name kubelet's podLogsDir in kubelet.pod_logs_dir.";
     PinOk, Ok;
     PinNotInPlace, Failure, "Run `bilgepump pin`, and see that the daemon runs here with the host's PID namespace.";
     PinRefused, Failure, "Correct pin.cpus or pin.target, as the evidence says.";

@@ -54,16 +54,19 @@ impl Kind {
     }
 }
 
+pub const OWNER_LABELS: [&str; 4] =
+    ["batch.kubernetes.io/job-name", "job-name", "workflows.argoproj.io/workflow", "tekton.dev/pipelineRun"];
+
 /// By the sandbox's labels, which are there when the API server is not.
 fn owner(pod: Pod<'_>) -> (Kind, &str) {
-    let label = |key: &str| pod.sandboxes.last()?.labels.get(key);
+    let [job, older_job, workflow, pipeline] = OWNER_LABELS.map(|key| pod.sandboxes.last()?.labels.get(key));
     // A CronJob names each Job after itself and the minutes since 1970.
-    let job = label("batch.kubernetes.io/job-name").or(label("job-name")).map(|job| match job.rsplit_once('-') {
+    let job = job.or(older_job).map(|job| match job.rsplit_once('-') {
         Some((cron, minutes)) if minutes.len() == 8 && minutes.parse::<u32>().is_ok() => (Kind::CronJob, cron),
         _ => (Kind::Job, job),
     });
-    let workflow = label("workflows.argoproj.io/workflow").map(|name| (Kind::Workflow, name));
-    let pipeline = label("tekton.dev/pipelineRun").map(|name| (Kind::PipelineRun, name));
+    let workflow = workflow.map(|name| (Kind::Workflow, name));
+    let pipeline = pipeline.map(|name| (Kind::PipelineRun, name));
     workflow.or(pipeline).or(job).unwrap_or((Kind::Pod, &pod.name.name))
 }
 

@@ -9,7 +9,7 @@ use crate::cluster::{Freshness, NodeInfo, PodList};
 use crate::config::Config;
 use crate::cri::Runtime;
 use crate::inventory::{Depth, Lister};
-use crate::model::{Condition, Container, Inventory, PerList, Sandbox};
+use crate::model::{Condition, Container, Inventory, LabelKeys, PerList, Sandbox};
 use crate::node::{Access, Locator};
 
 /// What a runtime that answers has said.
@@ -30,8 +30,9 @@ pub struct FromApi {
     pub may_post_events: Result<bool>,
 }
 
-pub async fn ask_runtime(config: &Config) -> Result<FromRuntime> {
-    let runtime = within(DEADLINE, Locator::default().connect(config)).await?;
+/// Of each sandbox's labels, it keeps those of `keys`.
+pub async fn ask_runtime(config: &Config, keys: LabelKeys) -> Result<FromRuntime> {
+    let runtime = within(DEADLINE, Locator::default().connect(config)).await?.keeping_labels(keys);
     let network = runtime.network_condition().await.map_err(Into::into);
     let list = async { Ok(Lister::default().take(&runtime, Depth::Lists, Vec::new).await?) };
     let inventory = within(config.runtime.limits.timeout, list).await;
@@ -49,7 +50,7 @@ pub async fn ask_runtime(config: &Config) -> Result<FromRuntime> {
 pub async fn ask_api(access: &Access, config: &Config) -> Result<FromApi> {
     let api = within(DEADLINE, access.open(&config.kubelet)).await?;
     // With the collector's own deadlines, so that this fails only if that would.
-    let pods = api.list_pods(Freshness::Cached).await?;
+    let pods = api.list_pods(Freshness::Cached, &LabelKeys::default()).await?;
     let (node, watch, may_post_events) = tokio::join!(
         within(DEADLINE, api.node_info()),
         within(DEADLINE, api.try_watch(&pods.version)),

@@ -1,7 +1,7 @@
 //! Collection: a pass observes, `policy` decides, `sweep` acts, and `journal` records it.
 
 pub mod journal;
-mod log_metrics;
+pub mod logs;
 mod metrics;
 mod namespace_metrics;
 mod pass;
@@ -9,7 +9,6 @@ pub mod policy;
 pub mod sweep;
 mod tenant_events;
 
-pub use log_metrics::LogDiskMetrics;
 pub use metrics::CollectionMetrics;
 pub use pass::{Collector, Pass, gather_proof};
 pub use tenant_events::{EventQueue, PendingEvent, early_causes, post_events};

@@ -5,10 +5,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::policy::{Decision, Keep, Pace, Plan, PlanInput, Shortfall, SweepState, plan};
-use super::sweep::{Notes, Sweeper};
+use super::sweep::{Notes, Sweeper, Target};
 use crate::clock;
 use crate::cluster::PodSource;
 use crate::config::{Config, ProofMode};
@@ -16,7 +16,7 @@ use crate::cri::Runtime;
 use crate::host::{Host, boot_time};
 use crate::inventory::{Depth, Lister};
 use crate::model::{ApiPods, Inventory, PerList, PodUid, Proof, Snapshot};
-use crate::node::{Access, Locator, NodeName};
+use crate::node::{Access, Locator, NodeName, wrong_runtime};
 use crate::text::causes;
 
 /// A plan with nothing to do stands this long while nothing changes. It is within the life of its proof.
@@ -25,6 +25,7 @@ const PLAN_STANDS: Duration = Duration::from_mins(4);
 pub struct Collector {
     node: NodeName,
     locator: Locator,
+    wrong_runtime: Option<String>,
     lister: Lister,
     pressed: PerList<bool>,
     /// Set if the last pass left nothing to do. Over the cap, where listing is costly, its work may be used again.
@@ -54,6 +55,7 @@ impl Collector {
         Self {
             node: NodeName::new(access),
             locator: Locator::default(),
+            wrong_runtime: None,
             lister: Lister::default(),
             pressed: PerList::default(),
             idle: None,
@@ -73,12 +75,12 @@ impl Collector {
         pods: &mut impl PodSource,
         backing_off: HashSet<PodUid>,
     ) -> Result<Pass> {
-        let runtime = self.locator.connect(config).await?;
+        let runtime = self.connect(config).await?;
         if self.idle.is_some()
             && let Some(inventory) = self.lister.unchanged(&runtime).await
         {
             let proof = gather_proof(config, pods, &inventory).await;
-            let pass = self.decide(config, runtime.clone(), inventory, proof, backing_off.clone()).await;
+            let pass = self.decide(config, runtime.clone(), inventory, proof, backing_off.clone()).await?;
             if self.idle.is_some() {
                 return Ok(pass);
             }
@@ -92,7 +94,7 @@ impl Collector {
             inventory = self.lister.take(&runtime, depth, || pods.known_pods()).await?;
             proof = gather_proof(config, pods, &inventory).await;
         }
-        Ok(self.decide(config, runtime, inventory, proof, backing_off).await)
+        self.decide(config, runtime, inventory, proof, backing_off).await
     }
 
     /// Keeps the next pass from using the last inventory again.
@@ -108,11 +110,30 @@ impl Collector {
         if planned_at.elapsed() >= PLAN_STANDS || !pods.snapshot().is_some_and(is_same) {
             return false;
         }
-        let unchanged = async { self.lister.unchanged(&self.locator.connect(config).await.ok()?).await };
+        let unchanged = async {
+            let runtime = self.connect(config).await.ok()?;
+            self.lister.unchanged(&runtime).await
+        };
         if unchanged.await.is_none() {
             self.list_afresh();
         }
         self.idle.is_some()
+    }
+
+    async fn connect(&mut self, config: &Config) -> Result<Runtime> {
+        Ok(self.locator.connect(config).await?.keeping_labels(config.gc.label_keys()))
+    }
+
+    /// Once a runtime has been found wrong, only the API server's word clears it.
+    async fn check_runtime(&mut self, runtime: &Runtime, inventory: &Inventory, proof: &Proof) -> Result<()> {
+        match proof.api_pods(clock::now()) {
+            Some(pods) => self.wrong_runtime = wrong_runtime(runtime, inventory, pods).await,
+            None if matches!(proof, Proof::Runtime { .. }) => self.wrong_runtime = None,
+            None => {}
+        }
+        let Some(why) = self.wrong_runtime.clone() else { return Ok(()) };
+        self.locator.forget();
+        bail!(why)
     }
 
     async fn decide(
@@ -122,9 +143,10 @@ impl Collector {
         inventory: Arc<Inventory>,
         proof: Result<Proof, String>,
         backing_off: HashSet<PodUid>,
-    ) -> Pass {
+    ) -> Result<Pass> {
         let node = self.node.get(&config.kubelet).await;
         let (no_proof, proof) = (proof.as_ref().err().cloned(), proof.unwrap_or(Proof::NONE));
+        self.check_runtime(&runtime, &inventory, &proof).await?;
         let notes = Notes::new(config);
         let given = SweepState {
             removal_deletes_logs: runtime.removal_deletes_logs(),
@@ -137,8 +159,8 @@ impl Collector {
         let plan =
             plan(PlanInput { inventory: inventory.clone(), proof, gc: config.gc.clone(), now: clock::now() }, &given);
         self.pressed = plan.pressed;
-        self.idle = (plan.removals.is_empty() || !config.gc.collects()).then(|| Idle::after(&plan));
-        Pass { node, runtime, inventory, shortfall: Shortfall::of(&plan), plan, no_proof, notes }
+        self.idle = (plan.removals.is_empty() || !config.collects()).then(|| Idle::after(&plan));
+        Ok(Pass { node, runtime, inventory, shortfall: Shortfall::of(&plan), plan, no_proof, notes })
     }
 }
 
@@ -155,7 +177,7 @@ impl Idle {
 /// The mode is the operator's choice alone: no failure here falls back to runtime proof.
 pub async fn gather_proof(config: &Config, pods: &mut impl PodSource, inventory: &Inventory) -> Result<Proof, String> {
     match config.gc.proof {
-        ProofMode::Api => pods.proof(inventory).await,
+        ProofMode::Api => pods.proof(inventory, &config.gc.label_keys()).await,
         ProofMode::Runtime => {
             boot_time().map(|booted| Proof::Runtime { booted }).map_err(|error| causes(error.as_ref()))
         }
@@ -164,9 +186,11 @@ pub async fn gather_proof(config: &Config, pods: &mut impl PodSource, inventory:
 
 impl Pass {
     /// Gives the sweeper the plan's removals, in place of any that wait. An error is the journal's, and stops nothing.
-    pub fn begin_sweep(&self, sweeper: &mut Sweeper) -> io::Result<()> {
+    pub fn begin_sweep(&self, sweeper: &mut Sweeper, pods: &mut impl PodSource) -> io::Result<()> {
         let settled = self.notes.settle(&self.inventory);
-        sweeper.assign(self.plan.removals.clone(), self.runtime.clone(), self.notes.clone(), self.node.clone());
+        let pods = (self.no_proof.is_none() && !self.plan.removals.is_empty()).then(|| pods.current()).flatten();
+        let target = Target { runtime: self.runtime.clone(), pods, notes: self.notes.clone(), node: self.node.clone() };
+        sweeper.assign(self.plan.removals.clone(), target);
         settled
     }
 

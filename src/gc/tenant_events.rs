@@ -1,6 +1,7 @@
 //! What each namespace has yet to be told about its early removals, and when it may be.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use tracing::warn;
@@ -19,17 +20,23 @@ const REFILL: Duration = Duration::from_mins(5);
 const AT_EXIT: usize = 20;
 const MOST_WAITING: usize = 1000;
 
-/// One namespace's early removals since it was last told.
+/// One namespace's losses since it was last told.
 #[derive(Debug)]
 pub struct PendingEvent {
     namespace: String,
     pods: BTreeMap<Reason, usize>,
     youngest: Duration,
+    /// How many collected pods lost their logs.
+    logs: usize,
     since: Instant,
 }
 
+/// Clones share one queue.
+#[derive(Clone, Default)]
+pub struct EventQueue(Arc<Mutex<Queue>>);
+
 #[derive(Default)]
-pub struct EventQueue {
+struct Queue {
     waiting: HashMap<String, PendingEvent>,
     quiet_until: HashMap<String, Instant>,
     /// When the node will have earned back its whole burst.
@@ -37,43 +44,61 @@ pub struct EventQueue {
 }
 
 impl EventQueue {
-    pub fn add(&mut self, namespace: &str, reason: Reason, age: Duration, now: Instant) {
+    pub fn add(&self, namespace: &str, reason: Reason, youngest: Duration, since: Instant) {
         self.put_back(PendingEvent {
-            namespace: namespace.to_owned(),
+            namespace: namespace.into(),
             pods: [(reason, 1)].into(),
-            youngest: age,
-            since: now,
+            youngest,
+            logs: 0,
+            since,
         });
     }
 
-    pub fn put_back(&mut self, event: PendingEvent) {
-        if let Some(waiting) = self.waiting.get_mut(&event.namespace) {
+    pub fn add_log(&self, namespace: &str, since: Instant) {
+        self.put_back(PendingEvent {
+            namespace: namespace.into(),
+            pods: [].into(),
+            youngest: Duration::MAX,
+            logs: 1,
+            since,
+        });
+    }
+
+    pub fn put_back(&self, event: PendingEvent) {
+        let mut queue = self.lock();
+        if let Some(waiting) = queue.waiting.get_mut(&event.namespace) {
             event.pods.into_iter().for_each(|(reason, pods)| *waiting.pods.entry(reason).or_default() += pods);
             waiting.youngest = waiting.youngest.min(event.youngest);
+            waiting.logs += event.logs;
             waiting.since = waiting.since.min(event.since);
-        } else if self.waiting.len() < MOST_WAITING {
-            self.waiting.insert(event.namespace.clone(), event);
+        } else if queue.waiting.len() < MOST_WAITING {
+            queue.waiting.insert(event.namespace.clone(), event);
         }
     }
 
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Those that the limits allow now. The namespace that has waited longest is first.
-    pub fn take_due(&mut self, now: Instant) -> Vec<PendingEvent> {
-        self.quiet_until.retain(|_, until| now < *until);
+    pub fn take_due(&self, now: Instant) -> Vec<PendingEvent> {
+        let mut queue = self.lock();
+        queue.quiet_until.retain(|_, until| now < *until);
         let mut due = Vec::new();
         loop {
-            let refilled_at = self.refilled_at.map_or(now, |at| at.max(now)) + REFILL;
-            let ready = self.waiting.values().filter(|event| !self.quiet_until.contains_key(&event.namespace));
+            let refilled_at = queue.refilled_at.map_or(now, |at| at.max(now)) + REFILL;
+            let ready = queue.waiting.values().filter(|event| !queue.quiet_until.contains_key(&event.namespace));
             let next = ready.min_by_key(|event| event.since).filter(|_| refilled_at <= now + REFILL * BURST);
             let Some(namespace) = next.map(|event| event.namespace.clone()) else { return due };
-            due.extend(self.waiting.remove(&namespace));
-            self.quiet_until.insert(namespace, now + jitter(QUIET));
-            self.refilled_at = Some(refilled_at);
+            due.extend(queue.waiting.remove(&namespace));
+            queue.quiet_until.insert(namespace, now + jitter(QUIET));
+            queue.refilled_at = Some(refilled_at);
         }
     }
 
     /// For a process that is ending, and so cannot wait: the namespaces that lost the most pods.
-    pub fn take_last(&mut self) -> Vec<PendingEvent> {
-        let mut last: Vec<PendingEvent> = std::mem::take(&mut self.waiting).into_values().collect();
+    pub fn take_last(&self) -> Vec<PendingEvent> {
+        let mut last: Vec<PendingEvent> = std::mem::take(&mut self.lock().waiting).into_values().collect();
         last.sort_by_key(|event| std::cmp::Reverse(event.total()));
         if last.len() > AT_EXIT {
             warn!(namespaces = last.len() - AT_EXIT, "too many namespaces lost pods early to tell them all");
@@ -85,20 +110,30 @@ impl EventQueue {
 
 impl PendingEvent {
     fn total(&self) -> usize {
-        self.pods.values().sum()
+        self.pods.values().sum::<usize>() + self.logs
     }
 
     fn message(&self, node: &str) -> String {
-        format!(
-            "Node {node} removed the containers of {} of this namespace ahead of retention: {}. The youngest had \
-             ended {} before. `kubectl logs` no longer works for them; the Pod objects stay. The namespace that holds \
-             the most on a node pays first, so delete finished pods that you do not need, and archive logs that you \
-             do. A pod whose annotation bilgepump/retention asks for longer goes last. An operator may still read a \
-             log with `bilgepump logs`.",
-            count(self.total(), "finished pod"),
-            early_causes(self.pods.iter().map(|(&reason, &pods)| (reason, pods))),
-            age(self.youngest),
-        )
+        let pods = (!self.pods.is_empty()).then(|| {
+            format!(
+                "Node {node} removed the containers of {} of this namespace ahead of retention: {}. The youngest had \
+                 ended {} before. `kubectl logs` no longer works for them; the Pod objects stay. An operator may still \
+                 read a log with `bilgepump logs`. ",
+                count(self.total() - self.logs, "finished pod"),
+                early_causes(self.pods.iter().map(|(&reason, &pods)| (reason, pods))),
+                age(self.youngest),
+            )
+        });
+        let logs = (self.logs > 0).then(|| {
+            format!(
+                "Node {node} deleted the log files of {}, because their disk was short. ",
+                count(self.logs, "collected pod")
+            )
+        });
+        let advice = "The namespace that holds the most on a node pays first, so delete finished pods that you do not \
+                      need, and archive logs that you do. A pod whose annotation bilgepump/retention asks for longer \
+                      goes last.";
+        pods.unwrap_or_default() + &logs.unwrap_or_default() + advice
     }
 }
 
@@ -145,7 +180,7 @@ mod tests {
 
     #[test]
     fn removals_in_the_quiet_time_and_those_of_a_failed_post_go_into_the_next_event() {
-        let (mut queue, start) = (EventQueue::default(), Instant::now());
+        let (queue, start) = (EventQueue::default(), Instant::now());
         queue.add("ci", Reason::Pressure, 3 * MINUTE, start);
         let failed = queue.take_due(start).remove(0);
         queue.add("ci", Reason::Memory, 9 * MINUTE, start);
@@ -160,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_node_keeps_to_its_rate_however_many_namespaces_lose_pods_and_tells_each_in_turn() {
-        let (mut queue, start) = (EventQueue::default(), Instant::now());
+        let (queue, start) = (EventQueue::default(), Instant::now());
         let (mut told, mut pods) = (Vec::new(), 0);
         for minute in 0..1000 {
             let now = start + minute * MINUTE;

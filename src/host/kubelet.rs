@@ -12,9 +12,10 @@ use super::kubelet_config::Settings;
 use super::process::Process;
 use super::root::Host;
 use crate::config::{self, socket_path};
-use crate::model::CpuSet;
+use crate::model::{CpuSet, Thresholds};
 use crate::text::causes;
 
+const DEFAULT_RUNTIME: &str = "/run/containerd/containerd.sock";
 /// Where distributions keep these files, for when no kubelet process can be seen.
 const USUAL_CONFIGS: [&str; 4] = [
     "/var/lib/kubelet/config.yaml",
@@ -119,9 +120,13 @@ impl Kubelet {
         self.path_flag("kubeconfig").or_else(|| self.first_present(&USUAL_KUBECONFIGS))
     }
 
+    /// `None` if neither its process nor a file of its own says.
     pub fn runtime_endpoint(&self) -> Option<PathBuf> {
-        let flag = self.flag("container-runtime-endpoint").map(str::to_owned);
-        socket_path(&flag.or_else(|| self.settings().ok()?.container_runtime_endpoint.clone())?).ok()
+        if let Some(flag) = self.flag("container-runtime-endpoint") {
+            return socket_path(flag).ok();
+        }
+        let set = self.settings().ok()?.container_runtime_endpoint.as_deref().filter(|set| !set.is_empty());
+        socket_path(set.or(self.process.as_ref().map(|_| DEFAULT_RUNTIME))?).ok()
     }
 
     /// Whether a feature gate is set, and to what. `None` also if its settings cannot be read.
@@ -141,6 +146,22 @@ impl Kubelet {
     pub fn pod_logs_dir(&self) -> PathBuf {
         let set = self.overrides.pod_logs_dir.clone().or_else(|| self.settings().ok()?.pod_logs_dir.clone());
         set.unwrap_or_else(|| "/var/log/pods".into())
+    }
+
+    /// Hard and soft. A flag replaces all that the files say of its kind.
+    pub fn eviction(&self) -> Result<Thresholds> {
+        let (settings, mut thresholds) = (self.settings()?, Thresholds::new());
+        for (flag, set) in [("eviction-hard", &settings.eviction_hard), ("eviction-soft", &settings.eviction_soft)] {
+            let given = self.flag_values(flag).flat_map(|pairs| pairs.split(',')).filter_map(|it| it.split_once('<'));
+            let given: BTreeMap<_, _> = given.map(|(signal, at)| (signal.trim().into(), at.trim().into())).collect();
+            thresholds.extend(if self.flag(flag).is_some() { given } else { set.clone().unwrap_or_default() });
+        }
+        Ok(thresholds)
+    }
+
+    pub fn root_dir(&self) -> PathBuf {
+        let set = self.overrides.root_dir.clone().or_else(|| self.path_flag("root-dir"));
+        set.unwrap_or_else(|| "/var/lib/kubelet".into())
     }
 
     pub fn port(&self) -> u16 {
@@ -196,8 +217,7 @@ impl Kubelet {
             _policy: String,
             entries: Option<BTreeMap<String, BTreeMap<String, CpuSet>>>,
         }
-        let root = self.overrides.root_dir.clone().or_else(|| self.path_flag("root-dir"));
-        let path = root.unwrap_or_else(|| "/var/lib/kubelet".into()).join("cpu_manager_state");
+        let path = self.root_dir().join("cpu_manager_state");
         if matches!(self.host.path(&path).try_exists(), Ok(false)) {
             let policy =
                 self.flag("cpu-manager-policy").or_else(|| self.settings().ok()?.cpu_manager_policy.as_deref());

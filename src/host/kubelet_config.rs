@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::yaml;
 use crate::file;
+use crate::model::DEFAULT_EVICTION;
 
 const SIZE_LIMIT: u64 = 1 << 20;
 const MOST_DROP_INS: usize = 256;
@@ -20,6 +21,10 @@ pub struct Settings {
     pub container_runtime_endpoint: Option<String>,
     #[serde(rename = "cpumanagerpolicy")]
     pub cpu_manager_policy: Option<String>,
+    #[serde(rename = "evictionhard")]
+    pub eviction_hard: Option<BTreeMap<String, String>>,
+    #[serde(rename = "evictionsoft")]
+    pub eviction_soft: Option<BTreeMap<String, String>>,
     #[serde(rename = "featuregates")]
     pub feature_gates: Option<BTreeMap<String, bool>>,
     #[serde(rename = "maxpods")]
@@ -39,9 +44,11 @@ pub struct Settings {
 }
 
 /// The keys of [`Settings`]. The config file, unlike a drop-in, has to spell them exactly.
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 12] = [
     "containerRuntimeEndpoint",
     "cpuManagerPolicy",
+    "evictionHard",
+    "evictionSoft",
     "featureGates",
     "maxPods",
     "podLogsDir",
@@ -58,18 +65,21 @@ impl Settings {
         let mut add = |layer: Map<String, Value>| {
             yaml::merge_patch(&mut merged, layer.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect());
         };
-        if let Some(file) = file {
-            let mut layer = read_layer(file, yaml::json_struct)?;
-            layer.retain(|key, _| KEYS.contains(&key.as_str()));
-            for key in ["podLogsDir", "resolvConf"] {
-                if let (Some(Value::String(path)), Some(folder)) = (layer.get_mut(key), file.parent())
-                    && !path.is_empty()
-                {
-                    *path = folder.join(&path).to_string_lossy().into_owned();
-                }
-            }
-            add(layer);
+        let mut layer = file.map(|file| read_layer(file, yaml::json_struct)).transpose()?.unwrap_or_default();
+        // The file's thresholds replace the defaults, unless it says otherwise. A drop-in's add to either.
+        layer.retain(|_, value| !value.is_null());
+        if !layer.contains_key("evictionHard") || layer.get("mergeDefaultEvictionSettings") == Some(&true.into()) {
+            add(Map::from_iter([("evictionHard".into(), Value::from_iter(DEFAULT_EVICTION))]));
         }
+        layer.retain(|key, _| KEYS.contains(&key.as_str()));
+        for key in ["podLogsDir", "resolvConf"] {
+            if let (Some(Value::String(path)), Some(folder)) = (layer.get_mut(key), file.and_then(Path::parent))
+                && !path.is_empty()
+            {
+                *path = folder.join(&path).to_string_lossy().into_owned();
+            }
+        }
+        add(layer);
         let mut drop_ins = Vec::new();
         drop_in_dir.map_or(Ok(()), |dir| collect_drop_ins(dir, &mut drop_ins))?;
         for file in drop_ins {
@@ -146,6 +156,6 @@ mod tests {
         ] {
             assert_eq!(read(text, &[]).max_pods, Some(7), "{}", String::from_utf8_lossy(text));
         }
-        assert_eq!(read(b"maxPods: 0\nport: 0\npodLogsDir: ''", &[]), Settings::default());
+        assert_eq!(read(b"maxPods: 0\nport: 0\npodLogsDir: ''", &[]), read(b"", &[]));
     }
 }

@@ -2,6 +2,7 @@
 
 mod kubelet;
 mod kubelet_config;
+mod listener;
 mod load;
 mod oom;
 pub mod pod_log;

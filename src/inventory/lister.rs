@@ -11,7 +11,7 @@ use super::group::group;
 use super::listing;
 use super::message_size::{SizeAdvisor, advice};
 use crate::cri::{Error, Known, Runtime, STATUS_CALLS_AT_ONCE};
-use crate::model::{CAP, Container, ContainerState, Inventory, List, PerList, PodUid, Pods, Sandbox, Way};
+use crate::model::{CAP, Container, ContainerState, Inventory, LabelKeys, List, PerList, PodUid, Pods, Sandbox, Way};
 
 /// The most that one inventory spends on exit statuses. The next one goes on with the rest.
 const EXITS_BUDGET: Duration = Duration::from_secs(30);
@@ -35,6 +35,8 @@ pub struct Lister {
     /// Whether the last inventory ended there.
     gave_up: bool,
     previous: Option<Arc<Inventory>>,
+    /// The labels that its sandboxes have.
+    label_keys: LabelKeys,
     search: Search,
     size_advisors: PerList<SizeAdvisor>,
 }
@@ -46,7 +48,7 @@ impl Lister {
     pub async fn unchanged(&self, runtime: &Runtime) -> Option<Arc<Inventory>> {
         let usable =
             |last: &&Arc<Inventory>| last.bytes().over_cap() && last.gap().is_none() && last.began.elapsed() < REUSE;
-        let last = self.previous.as_ref().filter(usable)?;
+        let last = self.previous.as_ref().filter(usable).filter(|_| self.label_keys == *runtime.label_keys())?;
         if runtime.list_size::<Container>().await? != last.bytes().containers
             || runtime.list_size::<Sandbox>().await? != last.bytes().sandboxes
         {
@@ -73,6 +75,9 @@ impl Lister {
         hints: impl FnOnce() -> Vec<PodUid>,
     ) -> Result<Arc<Inventory>, Error> {
         let began = Instant::now();
+        if self.label_keys != *runtime.label_keys() {
+            (self.previous, self.label_keys) = (None, runtime.label_keys().clone());
+        }
         let previous = self.previous.as_deref();
         // With nothing known, a stream reads a list of any size at one asking. A runtime that has none says so at once.
         let last = |list: List| previous.map_or(Way::Stream, |inventory| inventory.lists[list].way);

@@ -1,9 +1,9 @@
 //! A pod as the API server shows it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use internment::ArcIntern;
-
+use super::ids::PodUid;
 use super::interned::Interned;
 use super::labels::Labels;
 use super::pod::Pod;
@@ -14,15 +14,17 @@ use super::time::Reported;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ApiPod {
     pub phase: Phase,
+    /// While its phase is Running, the UID that its records have. That of a mirror pod is its static pod's.
+    pub runs_as: Option<Box<PodUid>>,
     pub labels: Labels,
     /// Its last container's exit, or zero.
     pub finished_at: Reported,
     /// As the scheduler counts it.
     pub memory_request: u64,
-    /// What kubelet has reported of each container. Kept only once the phase is final.
-    pub containers: ArcIntern<Vec<(Box<str>, Status)>>,
-    /// The one that its annotation names for `kubectl logs`, as a position in `containers`, which costs no memory.
-    pub default_container: Option<u16>,
+    /// Kept only once the phase is final.
+    pub statuses: Statuses,
+    /// The container that its annotation names for `kubectl logs`.
+    pub default_container: Option<Interned>,
     /// What its annotation asks for. A value that cannot be read asks for as much as may be.
     /// Boxed, since few pods have one.
     pub retention: Option<Box<Retention>>,
@@ -79,7 +81,7 @@ impl ExpectedRecords {
 }
 
 /// A container, as kubelet last reported it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Status {
     /// Also when kubelet has reported nothing.
     Waiting,
@@ -89,30 +91,51 @@ pub enum Status {
     },
 }
 
+/// What kubelet has reported of a pod's containers. A pod can declare thousands without running any, so only
+/// those that differ from most are held by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Statuses {
+    usual: Option<Status>,
+    others: Box<[(String, Status)]>,
+}
+
+impl Statuses {
+    pub fn new(by_name: &BTreeMap<&str, Status>) -> Self {
+        let mut counts: BTreeMap<Status, usize> = BTreeMap::new();
+        by_name.values().for_each(|&status| *counts.entry(status).or_default() += 1);
+        let usual = counts.into_iter().max_by_key(|&(_, count)| count).map(|(status, _)| status);
+        let others = by_name.iter().filter(|&(_, &status)| Some(status) != usual);
+        Self { usual, others: others.map(|(&name, &status)| (name.to_owned(), status)).collect() }
+    }
+
+    pub fn of(&self, container: &str) -> Option<Status> {
+        self.others.iter().find(|(name, _)| name == container).map(|&(_, status)| status).or(self.usual)
+    }
+
+    pub fn any_running(&self) -> bool {
+        self.others.iter().map(|&(_, status)| status).chain(self.usual).any(|status| status == Status::Running)
+    }
+}
+
 impl ApiPod {
     /// Whether the phase is final and no container is shown as running. Anyone can set a phase, but
     /// only kubelet reports an exit.
     pub fn has_ended(&self) -> bool {
-        self.phase != Phase::Unfinished && self.containers.iter().all(|(_, status)| *status != Status::Running)
-    }
-
-    pub fn default_container_name(&self) -> Option<&str> {
-        self.containers.get(usize::from(self.default_container?)).map(|(name, _)| &**name)
+        self.phase != Phase::Unfinished && !self.statuses.any_running()
     }
 
     /// Whether kubelet has yet to report the exit of this attempt of a container.
     pub fn awaits_exit(&self, container: &str, exited: u32) -> bool {
         let reported = |status: Status| matches!(status, Status::Terminated { attempt } if attempt >= exited);
-        self.containers.iter().any(|(name, status)| **name == *container && !reported(*status))
+        self.statuses.of(container).is_some_and(|status| !reported(status))
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Phase {
     Succeeded,
     Failed,
     /// Pending, Running, Unknown, or a phase that is newer than this program.
     #[default]
-    #[serde(other)]
     Unfinished,
 }

@@ -1,31 +1,39 @@
 //! Pod labels, and Kubernetes' selector syntax over them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use super::interned::Interned;
+/// The keys of the labels that something asks about. A tenant can give a pod thousands of labels, so no others are held.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LabelKeys(Arc<BTreeSet<String>>);
 
-/// A pod's labels as one text, which its sandbox, the API's view of it and its Job's other pods share.
-/// A label costs no more than its bytes, however many a pod has.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Interned);
-
-impl Labels {
-    pub fn get(&self, wanted: &str) -> Option<&str> {
-        let mut parts = self.0.split_terminator('\0');
-        std::iter::from_fn(|| parts.next().zip(parts.next())).find_map(|(key, value)| (key == wanted).then_some(value))
+impl LabelKeys {
+    pub fn pick<K: AsRef<str>, V: AsRef<str>>(&self, labels: impl IntoIterator<Item = (K, V)>) -> Labels {
+        labels.into_iter().filter(|(key, _)| self.0.contains(key.as_ref())).collect()
     }
 }
 
-impl<S: AsRef<str>> FromIterator<(S, S)> for Labels {
-    fn from_iter<I: IntoIterator<Item = (S, S)>>(pairs: I) -> Self {
-        let (mut pairs, mut packed) = (Vec::from_iter(pairs), String::new());
-        pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
-        for part in pairs.into_iter().flat_map(<[S; 2]>::from) {
-            packed.push_str(&part.as_ref().replace('\0', "\u{fffd}"));
-            packed.push('\0');
-        }
-        Self(packed.into())
+impl<'a> FromIterator<&'a str> for LabelKeys {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(keys: I) -> Self {
+        Self(Arc::new(keys.into_iter().map(str::to_owned).collect()))
+    }
+}
+
+/// Those of a pod's labels that [`LabelKeys`] picked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Box<[(String, String)]>);
+
+impl Labels {
+    pub fn get(&self, wanted: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key == wanted).map(|(_, value)| value.as_str())
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(key, value)| (key.as_ref().to_owned(), value.as_ref().to_owned())).collect())
     }
 }
 
@@ -45,6 +53,10 @@ struct Term {
 }
 
 impl Selector {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.terms.iter().map(|term| term.key.as_str())
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.terms.iter().all(|term| {
             let found = labels
@@ -142,11 +154,6 @@ mod tests {
             if let Ok(selector) = text.parse::<Selector>() {
                 assert_eq!(selector.to_string().parse(), Ok(selector));
             }
-        }
-
-        #[test]
-        fn no_value_can_pose_as_another_label(value in "[b\\x00]{0,6}") {
-            assert_eq!(Labels::from_iter([("a", value.as_str())]).get("b"), None);
         }
     }
 }

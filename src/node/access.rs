@@ -42,14 +42,13 @@ impl Access {
 
     fn open_blocking(&self, overrides: &config::Kubelet) -> Result<Api> {
         let kubelet = find_kubelet(&Host::real(), overrides);
-        let (config, certificate) =
-            if self.kubeconfig.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
-                (kube::Config::incluster().context("cannot use the pod's service account")?, None)
-            } else {
-                let credentials = self.given_credentials().unwrap_or_else(|| kubelet_credentials(&kubelet))?;
-                let certificate = credentials.certificate()?;
-                (credentials.into_config()?, certificate)
-            };
+        let (config, certificate) = if self.kubeconfig.is_none() && in_a_pod() {
+            (kube::Config::incluster().context("cannot use the pod's service account")?, None)
+        } else {
+            let credentials = self.given_credentials().unwrap_or_else(|| kubelet_credentials(&kubelet))?;
+            let certificate = credentials.certificate()?;
+            (credentials.into_config()?, certificate)
+        };
         Api::new(&config, certificate, self.node_name(&kubelet)?)
     }
 
@@ -74,6 +73,11 @@ impl Access {
         }
         Ok(name)
     }
+}
+
+/// Kubelet gives every pod this variable.
+pub fn in_a_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }
 
 fn kubelet_credentials(kubelet: &Kubelet) -> Result<Credentials> {

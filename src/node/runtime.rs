@@ -4,13 +4,16 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::kubelet::find_kubelet;
-use crate::config::Config;
-use crate::cri::Runtime;
+use crate::config::{Config, Limits};
+use crate::cri::{Filter, Runtime};
 use crate::host::Host;
+use crate::model::{ApiPods, Inventory, PodUid, Sandbox};
+use crate::text::count;
 
+const PODS_ASKED_FOR: usize = 5;
 const USUAL_SOCKETS: [&str; 6] = [
     "/run/containerd/containerd.sock",
     "/run/crio/crio.sock",
@@ -20,7 +23,8 @@ const USUAL_SOCKETS: [&str; 6] = [
     "/var/snap/microk8s/common/run/containerd.sock",
 ];
 
-/// Connects to the configured socket, or finds one and stays with it for as long as it answers.
+/// Connects to the socket that the settings or kubelet name, and to no other. If neither names one, it finds one
+/// and stays with it for as long as it answers.
 #[derive(Default)]
 pub struct Locator {
     found: Option<PathBuf>,
@@ -37,19 +41,51 @@ impl Locator {
         {
             return Ok(runtime);
         }
-        let runtime = detect(config).await?;
+        let runtime = match find_kubelet(&Host::real(), &config.kubelet).runtime_endpoint() {
+            Some(socket) => kubelets(&socket, limits).await?,
+            None => the_one_that_answers(limits).await?,
+        };
         self.found = Some(runtime.identity().socket.clone().into());
         Ok(runtime)
     }
+
+    /// For a socket that has turned out not to be kubelet's.
+    pub fn forget(&mut self) {
+        self.found = None;
+    }
 }
 
-async fn detect(config: &Config) -> Result<Runtime> {
-    let limits = config.runtime.limits;
-    let kubelets = find_kubelet(&Host::real(), &config.kubelet).runtime_endpoint();
-    if let Some(socket) = kubelets.filter(|socket| socket.exists()) {
-        return Ok(Runtime::connect(&socket, limits).await?);
+async fn kubelets(socket: &Path, limits: Limits) -> Result<Runtime> {
+    // CRI-O takes its socket away when it stops.
+    if matches!(socket.try_exists(), Ok(false)) {
+        bail!("kubelet's runtime is stopped: its socket, {}, is missing; start it", socket.display());
     }
+    Runtime::connect(socket, limits).await.context("kubelet's runtime does not answer")
+}
 
+/// Why `runtime` cannot be kubelet's, if it holds none of the pods that the API server shows running here.
+pub async fn wrong_runtime(runtime: &Runtime, inventory: &Inventory, pods: &ApiPods) -> Option<String> {
+    let running: Vec<&PodUid> = pods.iter().filter_map(|(_, pod)| pod.runs_as.as_deref()).collect();
+    if running.is_empty() || running.iter().any(|uid| inventory.pods.get(uid).is_some()) {
+        return None;
+    }
+    // They may have started since the inventory, or be in a part that it could not read.
+    for uid in running.iter().take(PODS_ASKED_FOR) {
+        match runtime.list::<Sandbox>(Filter::pod(uid)).await {
+            Ok(sandboxes) if !sandboxes.is_empty() => return None,
+            Err(error) if error.is_too_large() => return None,
+            _ => {}
+        }
+    }
+    Some(format!(
+        "{} is not kubelet's runtime: the API server shows {} running on this node, and it holds none of them; \
+         check --runtime-endpoint and --node-name",
+        runtime.identity(),
+        count(running.len(), "pod")
+    ))
+}
+
+async fn the_one_that_answers(limits: Limits) -> Result<Runtime> {
     let (mut answered, mut refused, mut files) = (Vec::new(), Vec::new(), Vec::new());
     for socket in USUAL_SOCKETS.map(Path::new) {
         match socket.metadata().map(|file| (file.dev(), file.ino())) {
@@ -69,7 +105,8 @@ async fn detect(config: &Config) -> Result<Runtime> {
     match answered.pop() {
         Some(runtime) => Ok(runtime),
         None if refused.is_empty() => {
-            bail!("found no runtime socket at {}; name it with --runtime-endpoint", USUAL_SOCKETS.join(", "))
+            let usual = USUAL_SOCKETS.join(", ");
+            bail!("found no runtime socket at {usual}; start the runtime, or name it with --runtime-endpoint")
         }
         None => bail!("{}; name another socket with --runtime-endpoint", refused.join("; ")),
     }

@@ -125,12 +125,13 @@ fn the_released_values_render_what_they_did_but_for_the_changes_that_are_meant()
         // Events go to tenants' namespaces too, so that right has moved to the ClusterRole.
         let events = then.remove("Role/bilgepump").unwrap()["rules"][0].take();
         then.remove("RoleBinding/bilgepump").unwrap();
-        then.get_mut("ClusterRole/bilgepump").unwrap()["rules"].as_array_mut().unwrap().push(events);
+        let configz = json!({"apiGroups": [""], "resources": ["nodes/configz"], "verbs": ["get"]});
+        then.get_mut("ClusterRole/bilgepump").unwrap()["rules"].as_array_mut().unwrap().extend([configz, events]);
         // The viewers' roles are new.
         now.remove("ClusterRole/bilgepump-viewer").and(now.remove("Role/bilgepump-viewer")).unwrap();
         for set in then.values_mut().filter(|object| object["kind"] == "DaemonSet") {
             let container = &mut set["spec"]["template"]["spec"]["containers"][0];
-            // The pods' logs are writable, for gc.log_min_free.
+            // The pods' logs are writable.
             container["volumeMounts"][2].as_object_mut().unwrap().remove("readOnly").unwrap();
             // The agent needs less memory, and its allocator is tuned as in the unit.
             if let Some(limit) = container.pointer_mut("/resources/limits/memory") {

@@ -73,11 +73,11 @@ fn a_pod_goes_in_an_order_that_can_be_resumed() {
     let expected = [
         ("PodSandboxStatus", &first),
         ("PodSandboxStatus", &newest),
-        ("StopPodSandbox", &first),
-        ("StopPodSandbox", &newest),
         ("RemoveContainer", &early),
         ("RemoveContainer", &late),
+        ("StopPodSandbox", &first),
         ("RemovePodSandbox", &first),
+        ("StopPodSandbox", &newest),
         ("RemovePodSandbox", &newest),
     ];
     assert_eq!(acts.iter().map(|call| (call.name.as_str(), &call.id)).collect::<Vec<_>>(), expected);
@@ -271,4 +271,15 @@ fn more_records_than_we_may_hold_is_not_pressure() {
     sim.world().add_many("job", 20, Pod::young());
     sim.bilgepump("sweep --set runtime.max_records=10").exits(1).says("runtime.max_records (10)");
     assert!(!sim.world().was_touched());
+}
+
+#[test]
+fn a_sweep_that_leaves_a_pod_due_does_not_claim_success() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add("job", Pod::old());
+    std::fs::create_dir_all(sim.path("state/sweeping")).unwrap();
+    let note = std::fs::File::create(sim.path(&format!("state/sweeping/{}.json", crate::support::cri::uid_of("job"))))
+        .unwrap();
+    note.lock().unwrap();
+    sim.bilgepump("sweep").exits(1).says("1 pod still due");
 }

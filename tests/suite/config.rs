@@ -74,7 +74,7 @@ fn a_socket_that_is_of_no_use_gets_an_error_that_names_it() {
         ("silent.sock", "it is not a CRI socket"),
     ] {
         let path = sim.path(name).display().to_string();
-        run(sim.command("sweep --runtime-endpoint").arg(format!("unix://{path}"))).exits(1).says(&path).says(cause);
+        sim.bilgepump(&format!("sweep --runtime-endpoint unix://{path}")).exits(1).says(&path).says(cause);
     }
     sim.world().on_call(|_, _| Some(Fault::Fail(tonic::Status::unimplemented("unknown service"))));
     sim.bilgepump("sweep").exits(1).says("cri.sock").says("does not serve CRI v1");

@@ -58,6 +58,29 @@ fn others_pay_for_pods_that_may_not_go_only_to_keep_the_list_off_the_cap() {
 }
 
 #[test]
+fn no_pod_goes_where_that_buys_nothing() {
+    // Live pods hold the list at 92% of the cap, or over it. The last case is their own namespace's.
+    for (live, namespace, code) in [(62, "finance", 0), (68, "finance", 1), (62, "ci", 0)] {
+        let sim = Sim::new(CRI_O);
+        sim.world().add_many("tiny", 5, sized(namespace, 0, 3600));
+        sim.world().add_many("ci", live, Pod { namespace: "ci", sandbox_padding: 250_000, ..Pod::live() });
+        sim.bilgepump("sweep").exits(code);
+        assert_eq!(left(&sim, "tiny"), 5, "{live} live pods");
+    }
+}
+
+#[test]
+fn over_the_cap_bystanders_pay_only_if_kubelet_can_then_list() {
+    for (live, finance_left, code) in [(66, 0, 0), (68, 10, 1)] {
+        let sim = Sim::new(CRI_O);
+        sim.world().add_many("finance", 10, sized("finance", 70_000, 3600));
+        sim.world().add_many("ci", live, Pod { namespace: "ci", sandbox_padding: 250_000, ..Pod::live() });
+        sim.bilgepump("sweep").exits(code);
+        assert_eq!(left(&sim, "finance"), finance_left);
+    }
+}
+
+#[test]
 fn the_largest_namespace_pays_for_the_count_of_finished_pods_too() {
     let sim = Sim::new(CRI_O);
     sim.world().add_many("finance", 3, sized("finance", 0, 7200));

@@ -161,7 +161,7 @@ fn journalled_after_kubelet(sim: &Sim) -> Vec<String> {
 
 #[test]
 fn after_a_kill_the_journal_gets_only_what_the_sweep_had_asked_to_remove() {
-    for (name, nth, asked) in [("StopPodSandbox", 1, 0), ("RemoveContainer", 2, 2), ("RemovePodSandbox", 1, 4)] {
+    for (name, nth, asked) in [("RemoveContainer", 2, 2), ("StopPodSandbox", 1, 3), ("RemovePodSandbox", 1, 4)] {
         let sim = Sim::new(CRI_O);
         let ids = add_job(&sim, Pod::old());
         sim.world().on_call(move |world, call| {

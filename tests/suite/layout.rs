@@ -16,6 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["gc::journal"],
     &["gc::sweep"],
     &["gc"],
+    &["gc::logs"],
     &["pin"],
     &["doctor"],
     &["daemon"],

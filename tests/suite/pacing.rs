@@ -1,31 +1,42 @@
 //! How much work a sweep gives the runtime.
 
+use std::collections::HashSet;
+
 use crate::support::process::Process;
 use crate::support::sim::*;
 use crate::support::until;
 
-/// Sweeps a runtime whose stops never answer. Returns how many were in flight when the first ran out of time.
-fn stops_in_flight(sim: &Sim) -> usize {
-    sim.world().on_call(|_, call| (call.name == "StopPodSandbox").then_some(Fault::Hang));
+/// Sweeps a runtime whose removals never answer. Returns how many were in flight when the first ran out of time.
+fn removals_in_flight(sim: &Sim) -> usize {
+    sim.world().on_call(|_, call| (call.name == "RemoveContainer").then_some(Fault::Hang));
     let _sweep = Process::spawn(&mut sim.command("sweep --set runtime.timeout=10s"));
-    until("a pod has moved on", || sim.world().count_calls("RemoveContainer") > 0);
-    let world = sim.world();
-    let before = world.calls.iter().take_while(|call| call.name != "RemoveContainer");
-    before.filter(|call| call.name == "StopPodSandbox").count()
+    let before_the_first_gave_up = || {
+        let mut asked = HashSet::new();
+        for call in &sim.world().calls {
+            match &*call.name {
+                "RemoveContainer" => drop(asked.insert(call.id.clone())),
+                "ContainerStatus" if asked.contains(&call.id) => return Some(asked.len()),
+                _ => {}
+            }
+        }
+        None
+    };
+    until("a removal has run out of time", || before_the_first_gave_up().is_some());
+    before_the_first_gave_up().unwrap()
 }
 
 #[test]
 fn a_gentle_sweep_gives_a_slow_runtime_two_pods_at_most() {
     let sim = Sim::new(CRI_O);
     sim.world().add_many("job", 40, Pod::old());
-    assert_eq!(stops_in_flight(&sim), 2);
+    assert_eq!(removals_in_flight(&sim), 2);
 }
 
 #[test]
 fn an_urgent_sweep_gives_a_slow_runtime_no_more_pods_than_a_quick_one() {
     let sim = Sim::new(CRI_O);
     sim.world().add_many("job", 200, Pod { container_padding: 100 << 10, ..Pod::old() });
-    assert_eq!(stops_in_flight(&sim), 16);
+    assert_eq!(removals_in_flight(&sim), 16);
 }
 
 #[test]

@@ -101,21 +101,24 @@ fn a_daemon_that_starts_in_the_middle_of_a_save_removes_nothing() {
         let daemon = settling(&sim, "");
         assert_nothing_goes(&sim, &daemon);
         assert!(daemon.process.log().contains("config.toml has changed within gc.settle_time"));
+        assert!(!daemon.process.log().contains("dry run") && daemon.http.metric("dry_run") == 0.0);
     }
 }
 
 #[test]
-fn a_sweep_waits_for_a_file_that_has_just_become_empty() {
-    let sim = kept_by("config.toml");
-    fs::write(sim.path("config.toml"), "").unwrap();
-    let mut sweep = Process::spawn(&mut sim.command("sweep"));
-    until("it waits", || sweep.log().contains("in the middle of a save") || !sweep.is_running());
-    sim.configure(KEEP);
-    assert_eq!(sweep.wait(), Some(0));
-    assert!(!sim.world().was_touched());
+fn a_sweep_waits_for_a_file_that_has_just_changed_as_the_daemon_does() {
+    for half_saved in ["", "version = 1\n"] {
+        let sim = kept_by("config.toml");
+        fs::write(sim.path("config.toml"), half_saved).unwrap();
+        let mut sweep = Process::spawn(&mut sim.command_of(&product(), "sweep"));
+        until("it waits", || sweep.log().contains("in the middle of a save") || !sweep.is_running());
+        sim.configure(format!("gc.settle_time = '1s'\n{KEEP}"));
+        assert_eq!(sweep.wait(), Some(0));
+        assert!(!sim.world().was_touched());
 
-    fs::write(sim.path("config.toml"), "").unwrap();
-    sim.bilgepump("sweep --set gc.settle_time=1s").ok().says("Removed 1 pod");
+        fs::write(sim.path("config.toml"), half_saved).unwrap();
+        run(&mut sim.command_of(&product(), "sweep --set gc.settle_time=1s")).ok().says("Removed 1 pod");
+    }
 }
 
 #[test]
@@ -199,7 +202,7 @@ fn the_node_s_file_may_be_away_for_a_while_under_a_daemon_a_restart_and_a_sweep(
     }
     let mut sweep = Process::spawn(&mut command("sweep"));
     until("the sweep waits", || sweep.log().contains("in the middle of a save") || !sweep.is_running());
-    node.sh("mv /run/config.toml /etc/bilgepump");
+    node.write("/etc/bilgepump/config.toml", &format!("gc.settle_time = '1s'\n{KEEP}"));
     assert_eq!(sweep.wait(), Some(0));
     assert_eq!(node.cri().sandboxes().unwrap().len(), 1);
 }

@@ -69,17 +69,21 @@ fn with_its_files_on_a_stalled_filesystem_it_answers_repairs_the_pin_and_stops()
 
 #[test]
 #[ignore = "real node"]
-fn with_all_of_state_dir_on_a_stalled_filesystem_it_repairs_the_pin() {
+fn with_all_of_state_dir_on_a_stalled_filesystem_it_repairs_the_pin_and_is_not_ready() {
     let node = Node::with_containerd("2");
     node.start_service("etcd", &etcd::command(PORT));
-    let daemon = node.daemon("--set pin.cpus=1 --set pin.interval=200ms");
+    let daemon = node.daemon("--set pin.cpus=1 --set pin.interval=200ms --set gc.interval=200ms --proof runtime");
+    until("it is ready", || daemon.http.is_ready());
     node.await_cpus(PORT, "1");
 
     stall(&node, "state", "/var/lib/bilgepump");
     until("the pin has met the stall", || daemon.process.log().contains("/var/lib/bilgepump does not answer"));
     node.sh(&format!("taskset -a -p -c 0 {}", node.pid_on(PORT)));
     node.await_cpus(PORT, "1");
+    until("it is not ready", || daemon.http.get("/readyz").unwrap().1.contains("the collect thread stands still"));
     assert!(is_healthy(&daemon));
+    node.stop("state");
+    until("it is ready again", || daemon.http.is_ready());
 }
 
 #[test]

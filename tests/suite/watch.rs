@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::json;
 
-use crate::support::cluster::{Cluster, task};
+use crate::support::cluster::{Cluster, container, pod, task, wait_for};
 use crate::support::process::Daemon;
 use crate::support::sim::*;
 use crate::support::until;
@@ -150,10 +150,14 @@ fn after_etcd_is_restored_the_daemon_collects_new_pods_and_sees_new_labels() {
         pod["metadata"]["labels"] = json!({"audit": "yes"});
         pod
     };
-    cluster.create(&[labelled("audited")]);
+    cluster.create(&[labelled("audited"), pod("again", "OnFailure", &[container("main", &wait_for("end"))])]);
     cluster.await_dead("audited");
+    cluster.await_phase("again", "Running");
     cluster.sh("etcdctl snapshot save /run/backup");
     let daemon = cluster.daemon("--set gc.interval=200ms");
+    cluster.release("end");
+    until("it is collected", || cluster.cri().records_of("again").is_empty());
+    cluster.sh("rm /run/shared/end");
     let put = "POST /v3/kv/put HTTP/1.0\r\nContent-Length: 14\r\n\r\n{\"key\":\"a2V5\"}";
     for _ in 0..1500 {
         let mut etcd = cluster.etcd_on(2379).connect().unwrap();
@@ -172,6 +176,11 @@ fn after_etcd_is_restored_the_daemon_collects_new_pods_and_sees_new_labels() {
     cluster.await_dead("new");
     until("the new pod is collected", || cluster.cri().records_of("new").is_empty());
     assert!(!cluster.cri().records_of("audited").is_empty());
+    // This is beyond the contract, and all that the agent can do is to say so.
+    until("the collected pod has run again", || cluster.starts()["again.main"] == 2);
+    let log = daemon.process.log();
+    let named: Vec<&str> = log.lines().filter(|line| line.contains("a collected pod has come back")).collect();
+    assert!(!named.is_empty() && named.iter().all(|line| line.contains("default/again")), "{log}");
     cluster.kubectl("label pod audited audit-");
     until("the change of its label is seen", || cluster.cri().records_of("audited").is_empty());
 }

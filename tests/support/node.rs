@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use nix::sys::signal::Signal;
 
 use super::cri::Cri;
-use super::process::{Daemon, Process, Ran, product, run};
+use super::process::{Daemon, Process, Ran, at_once, product, run};
 use super::until;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -137,9 +137,10 @@ impl Node {
         run(self.command("bash").args(["-euo", "pipefail", "-c", script])).ok().stdout
     }
 
-    /// The product, as an operator runs it on the host: it has to find everything itself.
+    /// The product, as an operator runs it on the host: it has to find everything itself. A sweep does not wait
+    /// for its settings to settle.
     pub fn bilgepump(&self, arguments: &str) -> Ran {
-        run(self.command(product()).args(arguments.split_whitespace()))
+        run(self.command(product()).args(arguments.split_whitespace()).args(at_once(arguments)))
     }
 
     pub fn daemon(&self, arguments: &str) -> Daemon {

@@ -5,13 +5,19 @@ use std::io::{Read, Seek, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::eventually;
+
+const AT_ONCE: &str = "--set=gc.settle_time=0s";
+
+/// The flag that spares a sweep the wait for settings that a test has just written.
+pub fn at_once(arguments: &str) -> Option<&'static str> {
+    arguments.split(' ').any(|word| word == "sweep").then_some(AT_ONCE)
+}
 
 /// `BILGEPUMP` names another build. Cargo tells an example nothing, but puts it one folder down.
 pub fn product() -> PathBuf {
@@ -232,13 +238,7 @@ pub struct Daemon {
 impl Daemon {
     /// Starts `command`, which is a `bilgepump run`, on a free port. No edit of its settings has to settle.
     pub fn start(command: &mut Command, network: Option<i32>) -> Self {
-        const AT_ONCE: &str = "--set=gc.settle_time=0s";
-        // `BILGEPUMP` may name a build that is older than the key.
-        static HAS_THE_KEY: LazyLock<bool> = LazyLock::new(|| {
-            let check = ["config", "check", "--cluster-config=/dev/null", AT_ONCE];
-            !run(Command::new(product()).env_clear().args(check)).stderr.contains("gc.settle_time: unknown key")
-        });
-        Self::start_settling(command.args(HAS_THE_KEY.then_some(AT_ONCE)), network)
+        Self::start_settling(command.arg(AT_ONCE), network)
     }
 
     /// The same, with `gc.settle_time` left to its settings.

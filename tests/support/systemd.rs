@@ -62,7 +62,7 @@ struct Unit<'a> {
 impl Unit<'_> {
     fn configure(&self, pin: &str) {
         let gc = "retention = '0s'\ninterval = '3s'\nsettle_time = '0s'";
-        self.cluster.write("/etc/bilgepump/config.toml", &format!("[gc]\n{gc}\n[pin]\n{pin}\n"));
+        self.cluster.write("/etc/bilgepump/config.toml", &format!("[gc]\nlog_min_free = '17%'\n{gc}\n[pin]\n{pin}\n"));
     }
 
     fn property(&self, name: &str) -> String {
@@ -162,10 +162,11 @@ fn reads_the_node_right(Unit { cluster, http }: &Unit) {
 }
 
 fn deletes_a_log_when_the_disk_is_short(Unit { cluster, .. }: &Unit) {
-    cluster.sh("mount -o remount,size=20M /var/log; fallocate -l 18M /var/log/fill");
-    until("it has acted", || cluster.read(LOG).contains("no collected pod's log is left"));
+    cluster.sh("log=$(echo /var/log/pods/default_done_*/main/0.log); fallocate -l 1M $log; touch -d yesterday $log");
+    cluster.sh("mount -o remount,size=20M /var/log; fallocate -l 17M /var/log/fill");
+    until("it has acted", || cluster.read(LOG).contains("deleted its logs"));
     assert_eq!(cluster.sh("find /var/log/pods/default_done_* -type f"), "");
-    cluster.bilgepump("logs default/done").exits(1).says("below gc.log_min_free");
+    cluster.bilgepump("logs default/done").exits(1).says("their disk was short");
     assert!(cluster.sh("cat /var/log/pods/default_live_*/main/0.log").contains("alive"));
     cluster.sh("rm /var/log/fill");
 }

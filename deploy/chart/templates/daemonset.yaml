@@ -128,7 +128,7 @@ spec:
           volumeMounts:
             - {name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /var/lib/bilgepump}
-            # Writable for gc.log_min_free.
+            # Writable, to delete collected pods' logs when their disk is short.
             - {name: pod-logs, mountPath: {{ quote $podLogs }}}
             - {name: cluster-config, mountPath: /etc/bilgepump-cluster, readOnly: true}
             {{- if .Values.host.configDir }}

@@ -22,6 +22,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # The node's pod slots and address.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Kubelet's eviction thresholds, which decide when collected pods' logs go.
+  - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
   # The Node's events, and those that tell a namespace that its pods went early.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if $condition }}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::gc::policy::{Collected, DecidedBy, Reason};
+use crate::gc::policy::{DecidedBy, Reason};
 use crate::model::{ContainerId, Interned, Owner, PodRef, RecordId, SandboxId};
 
 pub const ENTRY_VERSION: u32 = 1;
@@ -37,21 +37,29 @@ pub struct Entry {
     pub default_container: Option<Interned>,
     pub containers: Vec<RemovedContainer>,
     pub sandboxes: Vec<SandboxId>,
+    /// Only for the reason `log_disk`, whose line has no records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_log_bytes: Option<u64>,
 }
 
 /// A later release may add a reason. Its lines are still shown after a downgrade, but nothing acts on them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
 pub enum RecordedReason {
+    /// The logs of a collected pod were deleted.
+    #[serde(rename = "log_disk")]
+    LogDisk,
+    #[serde(untagged)]
     Known(Reason),
+    #[serde(untagged)]
     Unknown(String),
 }
 
 impl RecordedReason {
+    /// Why records went.
     pub fn known(&self) -> Option<Reason> {
         match self {
             Self::Known(reason) => Some(*reason),
-            Self::Unknown(_) => None,
+            Self::LogDisk | Self::Unknown(_) => None,
         }
     }
 }
@@ -65,6 +73,7 @@ impl PartialEq<Reason> for RecordedReason {
 impl fmt::Display for RecordedReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::LogDisk => f.pad("log_disk"),
             Self::Known(reason) => reason.fmt(f),
             Self::Unknown(word) => word.fmt(f),
         }
@@ -85,18 +94,33 @@ pub struct RemovedContainer {
 }
 
 impl Entry {
-    pub fn is_empty(&self) -> bool {
-        self.containers.is_empty() && self.sandboxes.is_empty()
+    /// A line that says nothing yet but whose it is, and why.
+    pub fn new(pod: PodRef, reason: RecordedReason) -> Self {
+        Self {
+            version: ENTRY_VERSION,
+            removed_at: Timestamp::now(),
+            pod,
+            owner: None,
+            node: None,
+            reason,
+            failed: false,
+            age_seconds: None,
+            due_at: None,
+            decided_by: None,
+            default_container: None,
+            containers: Vec::new(),
+            sandboxes: Vec::new(),
+            deleted_log_bytes: None,
+        }
     }
 
-    /// `None` if the pod stayed, and only superseded records went, or if that is unknown.
-    pub fn collected(&self) -> Option<Collected> {
-        let finished_at = self.containers.iter().filter_map(|container| container.finished_at).max();
-        (self.reason.known()? != Reason::Superseded).then(|| Collected {
-            uid: self.pod.uid.clone(),
-            removed_at: self.removed_at,
-            finished_at: finished_at.map(Into::into).unwrap_or_default(),
-        })
+    pub fn is_empty(&self) -> bool {
+        self.containers.is_empty() && self.sandboxes.is_empty() && self.deleted_log_bytes.is_none()
+    }
+
+    /// Whether it ends the removal of a finished pod. The sandboxes go after all of the containers.
+    pub fn ends_a_pod(&self) -> bool {
+        self.reason.known().is_some_and(|reason| reason != Reason::Superseded) && !self.sandboxes.is_empty()
     }
 
     /// In the order of removal.

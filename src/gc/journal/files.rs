@@ -2,23 +2,19 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::entry::{ENTRY_VERSION, Entry};
+use super::entry::Entry;
+use super::reader::Reader;
 use crate::config::Config;
 use crate::file;
 
 /// A pod with more takes several lines, so that no line can outgrow the journal.
 pub const CONTAINERS_PER_LINE: usize = 32;
-/// A line may name all the sandboxes that fit in kubelet's list, which takes half of this.
-const LONGEST_LINE: u64 = 4 << 20;
-/// Half of the largest `journal.max_size`. The setting of the day is no bound: it may have been lowered.
-const LARGEST_FILE: u64 = (2 << 30) + LONGEST_LINE;
-const MOST_SKIPPED_LINES: usize = 100_000;
 
 #[derive(Default, Serialize)]
 pub struct History {
@@ -45,27 +41,20 @@ impl Journal {
 
     /// The entries that are `wanted`. A sweep that was killed may have written a record twice, and it comes once.
     pub fn read(&self, wanted: impl Fn(&Entry) -> bool) -> io::Result<History> {
-        // In this order, a rotation in between gives one file twice and not one too few.
-        let [older, current] = self.files();
-        let files = [open_to_read(&current)?, open_to_read(&older)?];
-        let (mut history, mut seen, mut line) = (History::default(), HashSet::new(), Vec::new());
-        for (mut file, path) in files.into_iter().flatten().rev() {
-            while read_line(&mut file, &mut line).map_err(file::naming(path))? {
-                match serde_json::from_slice::<Entry>(&line).ok().filter(|entry| entry.version == ENTRY_VERSION) {
-                    None if history.skipped_lines == MOST_SKIPPED_LINES => {
-                        return Err(not_a_journal(path, &format!("over {MOST_SKIPPED_LINES} lines cannot be read")));
-                    }
-                    None => history.skipped_lines += 1,
-                    Some(mut entry) if wanted(&entry) => {
-                        entry.containers.retain(|container| seen.insert(container.id.0.clone()));
-                        entry.sandboxes.retain(|id| seen.insert(id.0.clone()));
-                        history.entries.extend((!entry.is_empty()).then_some(entry));
-                    }
-                    Some(_) => {}
-                }
+        let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+        let skipped_lines = self.open()?.read_on(|mut entry| {
+            if wanted(&entry) {
+                entry.containers.retain(|container| seen.insert(container.id.0.clone()));
+                entry.sandboxes.retain(|id| seen.insert(id.0.clone()));
+                entries.extend((!entry.is_empty()).then_some(entry));
             }
-        }
-        Ok(history)
+        })?;
+        Ok(History { entries, skipped_lines })
+    }
+
+    pub fn open(&self) -> io::Result<Reader> {
+        let [older, current] = self.files();
+        Reader::open(older, current)
     }
 
     pub fn append(&self, entry: &Entry) -> io::Result<()> {
@@ -105,33 +94,4 @@ impl Journal {
         }
         file.write_all(&line).map_err(file::naming(&current))
     }
-}
-
-/// `None` if there is no such file.
-fn open_to_read(path: &Path) -> io::Result<Option<(BufReader<File>, &Path)>> {
-    // Opening a FIFO that nobody writes to would otherwise wait for ever.
-    let file = match File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        file => file.map_err(file::naming(path))?,
-    };
-    match file.metadata()? {
-        metadata if !metadata.is_file() => Err(not_a_journal(path, "it is not a regular file")),
-        metadata if metadata.len() > LARGEST_FILE => Err(not_a_journal(path, "it is larger than 2 GiB")),
-        _ => Ok(Some((BufReader::with_capacity(64 << 10, file), path))),
-    }
-}
-
-/// Returns false at the end of the file. A line that is too long is passed over, and comes back empty.
-fn read_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
-    line.clear();
-    let length = file.by_ref().take(LONGEST_LINE).read_until(b'\n', line)?;
-    if length as u64 == LONGEST_LINE && !line.ends_with(b"\n") {
-        line.clear();
-        file.skip_until(b'\n')?;
-    }
-    Ok(length > 0)
-}
-
-fn not_a_journal(path: &Path, why: &str) -> io::Error {
-    file::naming(path)(io::Error::new(io::ErrorKind::InvalidData, format!("{why}; move it away")))
 }

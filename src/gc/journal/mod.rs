@@ -4,8 +4,10 @@ mod entry;
 mod files;
 mod header;
 mod pod;
+mod reader;
 
 pub use entry::{Entry, RecordedReason, RemovedContainer};
 pub use files::{CONTAINERS_PER_LINE, History, Journal};
 pub use header::header;
 pub use pod::PodHistory;
+pub use reader::Reader;

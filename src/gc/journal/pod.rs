@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::entry::{Entry, RemovedContainer};
+use jiff::Timestamp;
+
+use super::entry::{Entry, RecordedReason, RemovedContainer};
 use crate::gc::policy::Reason;
 use crate::model::PodUid;
 
@@ -43,7 +45,13 @@ impl PodHistory {
 
     /// The lines of the pod's own removal. There are none if it has lost only superseded records.
     pub fn removal(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.reason != Reason::Superseded)
+        self.entries
+            .iter()
+            .filter(|entry| entry.reason != Reason::Superseded && entry.reason != RecordedReason::LogDisk)
+    }
+
+    pub fn logs_deleted_at(&self) -> Option<Timestamp> {
+        self.entries.iter().rfind(|entry| entry.reason == RecordedReason::LogDisk).map(|entry| entry.removed_at)
     }
 
     pub fn superseded(&self) -> impl Iterator<Item = &Entry> {

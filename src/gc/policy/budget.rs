@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::verdict::Reason;
-use crate::model::{Bytes, List};
+use crate::model::{Bytes, CAP, List};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Budget {
@@ -15,6 +15,11 @@ pub enum Budget {
 }
 
 impl Budget {
+    /// The least that counts as headway: 1% of the cap, or of the limit that is the `target`.
+    pub fn headway(self, target: u64) -> u64 {
+        if matches!(self, Self::List(_)) { CAP / 100 } else { target / 100 }
+    }
+
     pub fn reason(self) -> Reason {
         match self {
             Self::List(_) => Reason::Pressure,

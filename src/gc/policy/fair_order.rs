@@ -14,8 +14,11 @@ const THIN: u64 = 10;
 pub struct Need {
     pub budget: Budget,
     pub target: u64,
-    /// No namespace pays while it holds this much or less.
     pub fair_share: u64,
+    /// Whether a namespace pays even while it holds no more than that.
+    pub all_pay: bool,
+    /// Payments that do not reach the target must free this much together, or none is taken.
+    pub headway: u64,
     /// No younger pod goes.
     pub min_age: Duration,
     /// Whether there is time to wait for pods that are too young, and so to spare thin ones.
@@ -36,6 +39,7 @@ pub struct Offer {
 /// The positions of the offers that are taken, in order. Each comes with its namespace, and they are in order of rank.
 pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a str, Offer)>, usage: &Usage<'_>, need: Need) -> Vec<u32> {
     let Need { budget, target, fair_share, can_wait, .. } = need;
+    let spared = if need.all_pay { 0 } else { fair_share };
     let mut total = usage.total.of(budget);
     let mut by_namespace: HashMap<&str, Vec<Offer>> = HashMap::new();
     for (namespace, offer) in offers.filter(|(_, offer)| offer.cost > 0 && (!offer.too_young || can_wait)) {
@@ -46,8 +50,8 @@ pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a str, Offer)>, usage: &Us
     let mut turns = BinaryHeap::new();
     for (namespace, mut offers) in by_namespace {
         let held = usage.held_by(namespace, budget);
-        let owed = held.saturating_sub(fair_share).min(total.saturating_sub(target));
-        let thin = thin_up_to(&offers, owed);
+        let owed = held.saturating_sub(spared).min(total.saturating_sub(target));
+        let thin = thin_up_to(offers.iter().map(|offer| (offer.cost, offer.goes_last)), owed);
         offers.retain(|offer| offer.cost > thin);
         // No pod that asks to be kept pays in place of one that is only too young.
         let mut paid = 0;
@@ -59,21 +63,27 @@ pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a str, Offer)>, usage: &Us
         offers.reverse();
         turns.extend(offers.pop().map(|next| (held, Reverse(next), offers)));
     }
-    let mut chosen = Vec::new();
-    while let Some((held, Reverse(offer), mut rest)) = turns.pop().filter(|turn| total > target && turn.0 > fair_share)
-    {
-        chosen.push(offer.position);
+    let (mut above_share, mut within_share) = (Vec::new(), Vec::new());
+    while let Some((held, Reverse(offer), mut rest)) = turns.pop().filter(|turn| total > target && turn.0 > spared) {
         total = total.saturating_sub(offer.cost);
         turns.extend(rest.pop().map(|next| (held.saturating_sub(offer.cost), Reverse(next), rest)));
+        if held > fair_share { &mut above_share } else { &mut within_share }.push(offer);
     }
-    chosen
+
+    // A loss must buy something. Those within their share must do so by themselves.
+    let buys = |offers: &[Offer]| total <= target || offers.iter().map(|offer| offer.cost).sum::<u64>() >= need.headway;
+    let mut chosen = above_share;
+    if buys(&within_share) {
+        chosen.append(&mut within_share);
+    }
+    if buys(&chosen) { chosen.iter().map(|offer| offer.position).collect() } else { Vec::new() }
 }
 
-/// The cost up to which a namespace's pods stay, because far larger ones can pay all that it owes.
-/// Those that ask to be kept count among the larger ones only if the rest cannot pay it.
-fn thin_up_to(offers: &[Offer], owed: u64) -> u64 {
+/// The cost up to which pods stay, because far larger ones can pay all that is `owed`. Each comes with whether it
+/// goes last. Those that do count among the larger ones only if the rest cannot pay it.
+pub fn thin_up_to(pods: impl Iterator<Item = (u64, bool)> + Clone, owed: u64) -> u64 {
     let smallest_needed = |with_last: bool| {
-        let mut costs: Vec<u64> = offers.iter().filter(|o| with_last || !o.goes_last).map(|o| o.cost).collect();
+        let mut costs: Vec<u64> = pods.clone().filter(|&(_, last)| with_last || !last).map(|(cost, _)| cost).collect();
         costs.sort_unstable();
         let mut paid = 0;
         costs.into_iter().rfind(|cost| {

@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -14,7 +15,7 @@ use super::fixture::{TestPod, node};
 use super::planner::choose;
 use crate::clock;
 use crate::config::{Config, Gc, Rule};
-use crate::model::{CAP, List, MemoryCost, MemoryLimit, Retention};
+use crate::model::{CAP, ExpectedRecords, List, MemoryCost, MemoryLimit, Retention};
 
 const CASES: u64 = 4000;
 const CRITICAL: u64 = CAP * 9 / 10;
@@ -32,6 +33,8 @@ struct Case {
     /// What the budget must come down to.
     target: u64,
     pods: Vec<TestPod>,
+    /// The numbers of those that kubelet has yet to start.
+    to_start: Range<usize>,
 }
 
 impl Case {
@@ -57,6 +60,20 @@ impl Case {
                 pods.push(pod);
             }
         }
+        // Live pods may hold a budget past its target, whatever the others pay.
+        if let (Budget::List(list), 0) = (budget, random.u8(..4)) {
+            let mut live = TestPod::new(pods.len(), random.choice(["a", "live"]).unwrap());
+            live.bytes[list] = random.u64(CAP * 8 / 10..CAP * 21 / 20);
+            pods.truncate(random.usize(..12));
+            pods.push(live);
+        }
+        let first = pods.last().map_or(0, |pod| pod.number + 1);
+        let to_start = first..first + random.choice([0, 0, 3, 18]).unwrap();
+        pods.extend(to_start.clone().map(|number| {
+            let mut pod = TestPod::new(number, random.choice(["a", "next"]).unwrap());
+            pod.bytes.sandboxes += if budget == Budget::List(List::Sandboxes) { 250_000 } else { 0 };
+            pod
+        }));
         let keep = Rule { namespace: "kept".parse().ok(), keep: true, ..Rule::default() };
         let mut gc = Gc { rules: vec![keep], ..Config::default().gc };
         let target = match budget {
@@ -66,7 +83,7 @@ impl Case {
         };
         gc.max_memory = MemoryLimit::Size(if budget == Budget::Memory { target } else { u64::MAX });
         gc.max_finished_pods = (budget == Budget::Count).then_some(target as usize);
-        Self { budget, gc, target, pods }
+        Self { budget, gc, target, pods, to_start }
     }
 
     fn cost(&self, pod: &TestPod) -> u64 {
@@ -99,6 +116,16 @@ impl Case {
         level
     }
 
+    /// What the pods that kubelet has yet to start will add. They count in every total, and their successors do not.
+    fn incoming(&self) -> u64 {
+        self.total(self.pods.iter().filter(|pod| self.to_start.contains(&pod.number)))
+    }
+
+    /// The least that a loss must buy, if it does not reach its goal.
+    fn headway(&self) -> u64 {
+        if matches!(self.budget, Budget::List(_)) { CAP / 100 } else { self.target / 100 }
+    }
+
     /// Whether a list of this size is about to reach the cap.
     fn is_critical(&self, size: u64) -> bool {
         matches!(self.budget, Budget::List(_)) && size > CRITICAL
@@ -110,7 +137,7 @@ impl Case {
     }
 
     fn min_age(&self) -> Duration {
-        if self.is_critical(self.total(&self.pods)) { Duration::ZERO } else { MINUTE }
+        if self.is_critical(self.total(&self.pods) - self.incoming()) { Duration::ZERO } else { MINUTE }
     }
 
     /// Those that are not so thin that they might be spared, in the order in which they should go.
@@ -134,29 +161,58 @@ impl Case {
     /// Returns the names of the properties that the case put to the test.
     fn check(&self) -> BTreeSet<&'static str> {
         let state = SweepState { memory_cost: MEMORY, ..SweepState::default() };
-        let plan = choose(node(self.pods.clone(), [], &self.gc, clock::now()), &state);
+        let (to_start, started): (Vec<_>, Vec<_>) =
+            self.pods.iter().cloned().partition(|pod| self.to_start.contains(&pod.number));
+        let incoming = to_start.iter().map(|pod| {
+            let (namespace, metadata_bytes) = (pod.namespace.into(), pod.bytes.sandboxes - 660);
+            (pod.uid(), ExpectedRecords { namespace, metadata_bytes, containers: 1, scheduled_at: Default::default() })
+        });
+        let plan = choose(node(started, incoming, &self.gc, clock::now()), &state);
         let (mut left, mut tested, mut start) = (self.pods.clone(), BTreeSet::new(), None);
+        let is_down =
+            |left: &[TestPod]| matches!(self.budget, Budget::List(_)) && self.total(left) - self.incoming() > CAP;
+        let can_be_rescued = self.total(&self.pods) - self.incoming() - self.total(Self::takeable(&self.pods)) <= CAP;
+        // What each pod that went early freed, and whether its namespace was within its share.
+        let mut payments = Vec::new();
         for removal in plan.removals.iter() {
             let position = left.iter().position(|pod| pod.uid() == removal.pod().name.uid).unwrap();
-            if matches!(self.budget, Budget::List(_)) && self.total(&left) > CAP {
+            if is_down(&left) && can_be_rescued {
                 let largest = Self::takeable(&left).map(|pod| self.cost(pod)).max().unwrap();
                 assert!(self.cost(&left[position]) * 6 > largest * 5, "over the cap, the most bytes per call go first");
                 tested.insert("over the cap");
             } else if removal.reason().is_early() {
                 assert_eq!(removal.reason(), self.budget.reason());
                 self.check_early(&left[position], &left, start.get_or_insert_with(|| left.clone()), &mut tested);
+                let share = self.fair_share(start.as_ref().unwrap());
+                payments.push((self.cost(&left[position]), self.holdings(&left)[left[position].namespace] <= share));
             } else {
                 assert!(start.is_none(), "what is due goes first");
             }
             left.remove(position);
         }
 
-        let pressed =
-            !matches!(self.budget, Budget::List(_)) || self.total(&self.pods) > self.gc.high_watermark.bytes();
-        if pressed && self.total(&left) > self.target {
+        let freed = |within: bool| payments.iter().filter(|it| it.1 == within).map(|it| it.0).sum::<u64>();
+        let (size, is_list) = (self.total(&left), matches!(self.budget, Budget::List(_)));
+        let cleared =
+            is_list && size <= CRITICAL && self.is_critical(size + freed(false) + freed(true) + self.incoming());
+        if size > self.target && !cleared {
+            let buys = |freed: u64| freed == 0 || freed >= self.headway();
+            assert!(buys(freed(true)) && buys(freed(true) + freed(false)), "a loss must buy something");
+            assert!(
+                freed(true) == 0 || !is_down(&left),
+                "over the cap, a bystander pays only if kubelet can then list"
+            );
+            if self.is_critical(size) && Self::takeable(&left).next().is_some() {
+                tested.insert(if is_down(&left) { "spared over the cap" } else { "spared" });
+            }
+        }
+
+        if size > self.target && (!is_list || self.total(&self.pods) > self.gc.high_watermark.bytes()) {
             let share = self.fair_share(start.as_ref().unwrap_or(&left));
             for (namespace, _) in self.holdings(&left).into_iter().filter(|&(_, held)| held > share) {
-                assert!(self.payers(&left, namespace).is_empty(), "{namespace} is above its share, and can pay");
+                let payers = self.payers(&left, namespace);
+                let is_little = self.total(payers.iter().copied()) < self.headway();
+                assert!(payers.is_empty() || is_little, "{namespace} is above its share, and can pay");
                 tested.insert("waits");
             }
         }
@@ -168,6 +224,10 @@ impl Case {
         let (size, holdings, share) = (self.total(left), self.holdings(left), self.fair_share(start));
         let held = holdings[pod.namespace];
         assert!(size > self.target, "nothing goes early once the target is met");
+        if pod.ended < Some(self.min_age()) {
+            assert!(self.is_critical(size + self.incoming()), "a young pod goes only if a burst needs its room");
+            tested.insert("burst");
+        }
         if held <= share {
             assert!(self.is_critical(size), "a namespace within its share loses nothing, short of the cap");
             tested.insert("within its share");
@@ -179,15 +239,17 @@ impl Case {
         for other in self.payers(left, pod.namespace) {
             assert!(rank(pod) <= rank(other), "succeeded before failed, oldest first, and those that ask go last");
         }
+        // There is then no time to wait for a better one.
+        let is_hurried = self.is_critical(size + self.incoming());
         let far_larger = |other: &&TestPod| {
             other.namespace == pod.namespace && other.asks_for.is_none() && self.cost(other) >= self.cost(pod) * 10
         };
         let larger = self.total(Self::takeable(start).filter(far_larger));
         let owed = self.holdings(start)[pod.namespace].saturating_sub(share).min(self.total(start) - self.target);
         let ahead = self.in_line(start, pod.namespace).into_iter().filter(|other| rank(other) < rank(pod));
-        let is_needed = pod.asks_for.is_none() || self.total(ahead) < owed || self.is_critical(size);
+        let is_needed = pod.asks_for.is_none() || self.total(ahead) < owed || is_hurried;
         assert!(is_needed, "no pod that asks to be kept pays for one that is only too young");
-        if larger > 0 && !self.is_critical(size) {
+        if larger > 0 && !is_hurried {
             assert!(larger < owed, "a thin pod stays while far larger ones can pay");
             tested.insert("thin");
         }
@@ -201,5 +263,17 @@ fn the_namespace_that_holds_the_most_pays_first_and_no_more_than_is_needed() {
         let checked = std::panic::catch_unwind(|| Case::new(seed).check());
         tested.extend(checked.unwrap_or_else(|_| panic!("seed {seed} breaks the property named above")));
     }
-    assert_eq!(Vec::from_iter(tested), ["another holds more", "over the cap", "thin", "waits", "within its share"]);
+    assert_eq!(
+        Vec::from_iter(tested),
+        [
+            "another holds more",
+            "burst",
+            "over the cap",
+            "spared",
+            "spared over the cap",
+            "thin",
+            "waits",
+            "within its share"
+        ]
+    );
 }

@@ -11,7 +11,6 @@ mod fairness_properties;
 #[cfg(test)]
 pub mod fixture;
 mod input;
-mod logs;
 mod plan;
 mod planner;
 #[cfg(test)]
@@ -26,8 +25,8 @@ mod verdict;
 pub use candidate::SweepState;
 pub use contract::{Finished, Superseded};
 pub use decided_by::DecidedBy;
+pub use fair_order::thin_up_to;
 pub use input::PlanInput;
-pub use logs::{Collected, LogProof, LogRemoval};
 pub use plan::Plan;
 pub use planner::plan;
 pub use removal::{Pace, Removal, Scope};

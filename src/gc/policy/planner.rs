@@ -31,8 +31,8 @@ pub fn plan(input: PlanInput, state: &SweepState) -> Plan {
 pub(super) fn choose(input: PlanInput, state: &SweepState) -> Plan {
     let input = Arc::new(input);
     let (mut builder, gc) = (PlanBuilder::new(&input, state), &input.gc);
-    for &list in List::VARIANTS {
-        builder.get_under_the_cap(list);
+    if builder.can_get_under_the_cap() {
+        List::VARIANTS.iter().for_each(|&list| builder.get_under_the_cap(list));
     }
     builder.take_what_is_due();
     for &list in List::VARIANTS {
@@ -64,6 +64,14 @@ struct PlanBuilder<'a> {
 
 /// The steps. Each shortens retention, and relaxes nothing else.
 impl PlanBuilder<'_> {
+    /// Whether kubelet could list if all that may go went. Of lists that were not read whole, that is not known.
+    fn can_get_under_the_cap(&self) -> bool {
+        let old_enough =
+            self.candidates.iter().flatten().filter(|it| it.due.is_some() || it.age >= self.least_min_age());
+        let freed = old_enough.map(|candidate| self.cost(candidate).bytes).sum();
+        !self.plan.after.less(freed).over_cap() || self.input.inventory.gap().is_some()
+    }
+
     /// The node is down, so whatever frees the most bytes per call goes first. Fairness decides among equals.
     fn get_under_the_cap(&mut self, list: List) {
         if self.plan.after[list] <= CAP {
@@ -76,7 +84,7 @@ impl PlanBuilder<'_> {
                 by_yield.entry(yield_per_call(bytes, scope.calls(pod))).or_default().push(position);
             }
         }
-        let need = self.last_resort(list, CAP + self.plan.incoming[list]);
+        let need = Need { headway: 0, ..self.last_resort(list, CAP + self.plan.incoming[list]) };
         by_yield.values().rev().for_each(|equals| self.meet(need, equals.iter().copied()));
     }
 
@@ -96,21 +104,30 @@ impl PlanBuilder<'_> {
 
     /// Namespaces above their share give up young pods too, but only as many as the burst needs.
     fn make_room_for_a_burst(&mut self, list: List) {
-        let (budget, low) = (Budget::List(list), self.gc.low_watermark.bytes());
-        let target = CRITICAL.saturating_sub(self.plan.successors[list]).max(low);
-        let fair_share = self.usage.fair_share(budget, low);
-        self.meet_from_all(Need { fair_share, ..self.last_resort(list, target) });
+        let target = CRITICAL.saturating_sub(self.plan.successors[list]).max(self.gc.low_watermark.bytes());
+        self.meet_from_all(Need { all_pay: false, ..self.last_resort(list, target) });
     }
 
-    /// If those above their share cannot pay enough, the others do, and no more than they must.
+    /// If those above their share cannot pay enough, the others do, and no more than they must. On a node that stays
+    /// over the cap, that would buy nothing.
     fn keep_clear_of_the_cap(&mut self, list: List) {
-        self.meet_from_all(self.last_resort(list, CRITICAL.max(self.gc.low_watermark.bytes())));
+        if !self.plan.after.over_cap() {
+            self.meet_from_all(self.last_resort(list, CRITICAL.max(self.gc.low_watermark.bytes())));
+        }
     }
 
     /// Only namespaces above their fair share of `target` pay. If their pods are too young, it waits for them.
     fn get_within(&mut self, budget: Budget, target: u64, min_age: Duration) {
         let fair_share = self.usage.fair_share(budget, target);
-        let need = Need { budget, target, fair_share, min_age, can_wait: true };
+        let need = Need {
+            budget,
+            target,
+            fair_share,
+            all_pay: false,
+            headway: budget.headway(target),
+            min_age,
+            can_wait: true,
+        };
         self.meet_from_all(need);
         if self.is_met(need) {
             return;
@@ -125,7 +142,9 @@ impl PlanBuilder<'_> {
 
     /// Terms on which every namespace pays.
     fn last_resort(&self, list: List, target: u64) -> Need {
-        Need { budget: Budget::List(list), target, fair_share: 0, min_age: self.least_min_age(), can_wait: false }
+        let (budget, min_age) = (Budget::List(list), self.least_min_age());
+        let fair_share = self.usage.fair_share(budget, self.gc.low_watermark.bytes());
+        Need { budget, target, fair_share, all_pay: true, headway: budget.headway(target), min_age, can_wait: false }
     }
 
     /// Without the API server's word, a pod that has just died may be about to restart.

@@ -2,7 +2,7 @@
 //!
 //! The clauses are stated afresh here, from the raw facts of each case and not through `contract`.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,9 +20,9 @@ use super::removal::{Removal, Scope};
 use super::verdict::{Decision, Keep, Reason};
 use crate::config::{Config, Gc, Rule};
 use crate::model::{
-    ApiPod, ApiPods, CAP, ConsistentList, Container, ContainerState, Exit, Inventory, Labels, List, Measure,
-    MemoryCost, MemoryLimit, Now, Origin, PerList, Percent, Phase, Pod, PodRef, PodUid, Pods, Proof, Reported,
-    Retention, Sandbox, SandboxId, SandboxState, Snapshot, Status, Way,
+    ApiPod, ApiPods, Bytes, CAP, ConsistentList, Container, ContainerState, Exit, ExpectedRecords, Inventory, Labels,
+    List, Measure, MemoryCost, MemoryLimit, Now, Origin, PerList, Percent, Phase, Pod, PodRef, PodUid, Pods, Proof,
+    Reported, Retention, Sandbox, SandboxId, SandboxState, Snapshot, Status, Statuses, Way,
 };
 
 const CASES: u64 = 30_000;
@@ -39,6 +39,8 @@ struct Case {
     /// `Some` under runtime proof.
     booted: Option<i64>,
     snapshot: Option<Snapshot>,
+    /// What kubelet has reported of each pod's containers.
+    statuses: HashMap<PodUid, BTreeMap<&'static str, Status>>,
     consistent_list: Option<(Instant, HashSet<PodUid>)>,
 }
 
@@ -132,11 +134,21 @@ impl Generator {
         }
     }
 
-    fn statuses(&mut self) -> Vec<(Box<str>, Status)> {
+    fn statuses(&mut self) -> BTreeMap<&'static str, Status> {
         let odd = [Status::Waiting, Status::Running, Status::Terminated { attempt: 0 }];
-        let status =
-            |name: &str| (name.into(), if self.rarely() { self.pick(&odd) } else { Status::Terminated { attempt: 2 } });
+        let status = |name| (name, if self.rarely() { self.pick(&odd) } else { Status::Terminated { attempt: 2 } });
         ["init", "main"].map(status).into()
+    }
+
+    /// One that the API server names, and that kubelet has yet to start.
+    fn pod_to_start(&mut self, number: usize) -> (PodUid, ApiPod) {
+        let expected = ExpectedRecords {
+            namespace: self.pick(&["x", "y", "z"]).into(),
+            metadata_bytes: self.pick(&[0, 1 << 20, 3 << 20]),
+            containers: self.pick(&[1, 2000]),
+            scheduled_at: self.reported(),
+        };
+        (format!("next-{number}").into(), ApiPod { expected: Some(expected.into()), ..ApiPod::default() })
     }
 
     fn uids(&mut self, pods: &Pods, in_eight: u8) -> HashSet<PodUid> {
@@ -175,7 +187,9 @@ impl Case {
             backing_off: random.uids(&pods, 1),
         };
         let known: BTreeSet<PodUid> = random.uids(&pods, 6).into_iter().collect();
+        let statuses: HashMap<_, _> = known.iter().map(|uid| (uid.clone(), random.statuses())).collect();
         let known = known.into_iter().map(|uid| {
+            let statuses = Statuses::new(&statuses[&uid]);
             let phase = random.pick(&[Phase::Succeeded, Phase::Failed, Phase::Unfinished]);
             (
                 uid,
@@ -183,13 +197,15 @@ impl Case {
                     phase,
                     labels: random.labels(),
                     finished_at: random.reported(),
-                    containers: random.statuses().into(),
+                    statuses,
                     retention: random.rarely().then(|| random.retention().into()),
                     ..ApiPod::default()
                 },
             )
         });
-        let known: Arc<ApiPods> = Arc::new(known.collect());
+        let mut known: Vec<_> = known.collect();
+        known.extend((0..random.pick(&[0, 0, 1, 4])).map(|number| random.pod_to_start(number)));
+        let known: Arc<ApiPods> = Arc::new(known.into_iter().collect());
         Self {
             booted: (random.0.u8(..4) == 0).then(|| Reported::from(wall).0 - random.duration().as_nanos() as i64),
             snapshot: (!random.rarely()).then(|| Snapshot { pods: known, confirmed_at: random.instant() }),
@@ -199,6 +215,7 @@ impl Case {
                 began: now.steady,
                 pods,
             }),
+            statuses,
             gc,
             given,
             now,
@@ -232,6 +249,15 @@ impl Case {
         self.fresh()?.get(&pod.name.uid)
     }
 
+    /// What pods that kubelet has yet to start will add to the larger list.
+    fn burst(&self) -> u64 {
+        let coming = self.fresh().into_iter().flat_map(ApiPods::iter).filter_map(|(_, pod)| pod.expected.as_deref());
+        let coming = coming.filter(|pod| self.age_of(pod.scheduled_at).is_none_or(|age| age.as_secs() < 120));
+        let sizes =
+            coming.map(|pod| Bytes { containers: pod.containers as u64 * 750, sandboxes: 660 + pod.metadata_bytes });
+        sizes.sum::<Bytes>().largest().min(CAP * 3 / 10)
+    }
+
     fn is_deleted(&self, pod: Pod<'_>) -> bool {
         let mut seen = pod.containers.iter().map(|c| c.seen).chain(pod.sandboxes.iter().map(|s| s.seen));
         self.fresh().is_some()
@@ -246,7 +272,7 @@ impl Case {
     }
 
     fn has_ended(&self, pod: Pod<'_>) -> bool {
-        let reported = |(name, status): &(Box<str>, Status)| {
+        let reported = |(name, status): (&&str, &Status)| {
             let mut exits = pod.containers.iter().filter(|c| *c.name == **name && c.state == ContainerState::Exited);
             match *status {
                 Status::Running => false,
@@ -254,7 +280,8 @@ impl Case {
                 Status::Terminated { attempt } => exits.all(|c| c.attempt <= attempt),
             }
         };
-        self.api(pod).is_some_and(|api| api.phase != Phase::Unfinished && api.containers.iter().all(reported))
+        self.api(pod)
+            .is_some_and(|api| api.phase != Phase::Unfinished && self.statuses[&pod.name.uid].iter().all(reported))
     }
 
     fn is_dead(&self, pod: Pod<'_>) -> bool {
@@ -319,7 +346,8 @@ impl Case {
             let pressed = self.inventory.bytes()[list] > self.gc.high_watermark.bytes();
             let needed = pressed && plan.after[list] > low.max(CAP * 9 / 10);
             let too_young = self.fresh().is_none() && self.age(pod) < self.gc.min_age;
-            assert!(!needed || too_young, "a pod must go if the list would stay near the cap");
+            let buys_nothing = plan.after.over_cap() || pod.bytes()[list] < CAP / 100;
+            assert!(!needed || too_young || buys_nothing, "a pod must go if the list would stay near the cap");
         }
     }
 
@@ -384,8 +412,12 @@ impl Case {
     fn check_rules(&self, pod: Pod<'_>, age: Duration, reason: Reason) {
         assert!(self.rules(pod).all(|rule| !rule.keep), "a keep rule wins");
         let due = self.retentions(pod).0.has_passed_at(age);
-        let largest = self.inventory.bytes().largest();
-        let floor = if self.fresh().is_some() && largest * 10 > CAP * 9 { Duration::ZERO } else { self.gc.min_age };
+        let largest = self.inventory.bytes().largest() + self.burst();
+        let floor = if self.fresh().is_some() && (largest + self.burst()) * 10 > CAP * 9 {
+            Duration::ZERO
+        } else {
+            self.gc.min_age
+        };
         let latched = self.given.pressed != PerList::default() && largest > self.gc.low_watermark.bytes();
         let early = (latched || largest > self.gc.high_watermark.bytes()) && age >= floor;
         let short_of_memory = self.gc.max_memory == MemoryLimit::Size(3) && age >= self.gc.min_age;
@@ -424,6 +456,13 @@ impl Case {
                 Scope::Part(records) => records.iter().for_each(|record| self.check_superseded(removal.pod(), record)),
             }
         }
+        let may_go = |pod: &Pod<'_>| {
+            let is_old_enough = self.fresh().is_some() || self.age(*pod) >= self.gc.min_age;
+            let is_held = self.given.backing_off.contains(&pod.name.uid) || self.rules(*pod).any(|rule| rule.keep);
+            self.objection(*pod).is_none() && is_old_enough && !is_held
+        };
+        let least = self.inventory.bytes().less(self.inventory.pods.iter().filter(may_go).map(Pod::bytes).sum());
+        assert!(least.over_cap() || !plan.after.over_cap(), "a node that can be rescued must be");
         for (position, pod) in self.inventory.pods.iter().enumerate() {
             let verdict = plan.verdict(position);
             let goes = matches!(verdict.decision, Decision::Remove(_)) || verdict.superseded > 0;

@@ -89,6 +89,12 @@ impl Removal {
         self.pace
     }
 
+    /// Whether the API server still shows the pod as it did to the plan, with the same labels and annotation. One
+    /// that has been deleted since can no longer ask to be kept.
+    pub fn is_unchanged(&self, now: Option<&ApiPod>) -> bool {
+        now.is_none() || now == self.api_pod()
+    }
+
     /// Whether the proof behind it is too old to act on.
     pub fn has_expired(&self, now: Instant) -> bool {
         match self.scope {

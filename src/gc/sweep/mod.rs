@@ -7,5 +7,5 @@ mod removal;
 mod sweeper;
 
 pub use notes::Notes;
-pub use removal::{End, Outcome};
+pub use removal::{End, Outcome, Target};
 pub use sweeper::Sweeper;

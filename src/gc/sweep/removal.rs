@@ -2,15 +2,27 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::notes::{Asked, Note, Notes};
 use super::pacing::Permit;
 use super::recheck::{Present, recheck};
+use crate::cluster::CurrentPods;
 use crate::cri::{Error, ErrorKind, Runtime};
-use crate::gc::journal::{Entry, RemovedContainer};
-use crate::gc::policy::{Finished, Reason, Removal, Scope};
+use crate::gc::journal::{RemovedContainer, header};
+use crate::gc::policy::{Finished, Pace, Reason, Removal, Scope};
 use crate::model::{Bytes, Container, ContainerStatus, PerList, PodRef, RecordId};
+
+/// The node on which a plan's removals are made.
+#[derive(Clone)]
+pub struct Target {
+    pub runtime: Runtime,
+    /// `None` if the plan was made without the API server.
+    pub pods: Option<CurrentPods>,
+    pub notes: Notes,
+    pub node: Option<Arc<str>>,
+}
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -30,6 +42,8 @@ pub enum End {
     Done,
     /// The pod is no longer as the plan saw it, or the proof has run out.
     Outdated,
+    /// The API server is not being heard, for this reason, so the pod may have been marked to stay.
+    Unwatched(String),
     /// Kubelet or another bilgepump is removing it.
     Contended,
     Failed(Error),
@@ -59,7 +73,8 @@ impl Outcome {
     }
 }
 
-pub async fn remove_pod(removal: Removal, header: Entry, runtime: Runtime, notes: Notes, permit: Permit) -> Outcome {
+pub async fn remove_pod(removal: Removal, target: Target, permit: Permit) -> Outcome {
+    let Target { runtime, mut pods, notes, node } = target;
     let pod = removal.pod();
     let mut outcome = Outcome {
         pod: pod.name.clone(),
@@ -70,6 +85,13 @@ pub async fn remove_pod(removal: Removal, header: Entry, runtime: Runtime, notes
         end: End::Done,
         journal_error: None,
     };
+    // Keeping the node up cannot wait for the API server, whose last word is still good.
+    if let Some(pods) = pods.as_mut().filter(|_| removal.pace() != Pace::Urgent)
+        && let Err(why) = pods.watched().await
+    {
+        return Outcome { end: End::Unwatched(why), ..outcome };
+    }
+    let is_unchanged = || pods.as_ref().is_none_or(|pods| removal.is_unchanged(pods.get(&pod.name.uid).as_ref()));
     let mut note = match notes.lock(&pod.name.uid) {
         Ok(None) => return Outcome { end: End::Contended, ..outcome },
         Ok(Some(note)) => note,
@@ -80,10 +102,10 @@ pub async fn remove_pod(removal: Removal, header: Entry, runtime: Runtime, notes
     };
 
     match permit.call(recheck(&runtime, &removal)).await {
-        Ok(Some(present)) if !removal.has_expired(Instant::now()) => {
+        Ok(Some(present)) if !removal.has_expired(Instant::now()) && is_unchanged() => {
             // An earlier sweep's note may be here, with records that went after it was cut short.
             outcome.journalled(note.journal(|id| present.gone.contains(&id) || !pod.holds(id)));
-            note.begin(header);
+            note.begin(header(&removal, node));
             let mut calls = Calls {
                 runtime: &runtime,
                 permit: &permit,
@@ -115,23 +137,14 @@ struct Calls<'a> {
 
 impl<'a> Calls<'a> {
     async fn remove_all(&mut self, removal: &Removal, present: &Present<'a>) {
-        let (runtime, mut stopped) = (self.runtime, Vec::new());
-        for &sandbox in &present.sandboxes {
-            match self.permit.call(runtime.stop_sandbox(&sandbox.id)).await {
-                Err(error) if error.kind != ErrorKind::NotFound => self.outcome.fail(error),
-                _ => stopped.push(sandbox),
-            }
-        }
-
+        let runtime = self.runtime;
         // Without the API server's word the check is all that protects the pod, and it must not go stale.
         let may_rest = !matches!(removal.scope(), Scope::Whole(Finished::Dead { .. }));
         for (index, &(container, ref status)) in present.containers.iter().enumerate() {
             if may_rest && index > 0 {
                 self.permit.rest().await;
                 if removal.has_expired(Instant::now()) {
-                    if matches!(self.outcome.end, End::Done) {
-                        self.outcome.end = End::Outdated;
-                    }
+                    self.outcome.end = End::Outdated;
                     return;
                 }
             }
@@ -146,7 +159,15 @@ impl<'a> Calls<'a> {
                 }
             }
         }
-        for sandbox in stopped {
+        // Only a stop needs the CNI, so one that fails or hangs holds back nothing but its sandbox.
+        for &sandbox in &present.sandboxes {
+            match self.permit.call(runtime.stop_sandbox(&sandbox.id)).await {
+                Err(error) if error.kind != ErrorKind::NotFound => {
+                    self.outcome.fail(error);
+                    continue;
+                }
+                _ => {}
+            }
             let (id, record) = (&sandbox.id, Asked::Sandbox(sandbox.id.clone()));
             match self.remove(&id.0, record, runtime.remove_sandbox(id), runtime.sandbox_state(id)).await {
                 Err(error) => return self.outcome.fail(error),

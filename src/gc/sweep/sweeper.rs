@@ -1,17 +1,14 @@
 //! Works through a plan's removals, paced by how the runtime responds.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
-use super::notes::Notes;
 use super::pacing::{Pacer, Permit};
-use super::removal::{End, Outcome, remove_pod};
+use super::removal::{End, Outcome, Target, remove_pod};
 use crate::backoff::Backoff;
-use crate::cri::{ErrorKind, Runtime};
-use crate::gc::journal::header;
+use crate::cri::ErrorKind;
 use crate::gc::policy::Removals;
 use crate::model::PodUid;
 
@@ -27,23 +24,21 @@ pub struct Sweeper {
     retries: HashMap<PodUid, (Backoff, Instant)>,
 }
 
-/// What has not begun, and the node that it is for.
+/// What has not begun.
 struct Queue {
     removals: Removals,
-    runtime: Runtime,
-    notes: Notes,
-    node: Option<Arc<str>>,
+    target: Target,
 }
 
 impl Sweeper {
     /// Replaces whatever has not begun.
-    pub fn assign(&mut self, mut removals: Removals, runtime: Runtime, notes: Notes, node: Option<Arc<str>>) {
+    pub fn assign(&mut self, mut removals: Removals, target: Target) {
         let waiting = self.backing_off();
         removals.retain(|removal| {
             let uid = &removal.pod().name.uid;
             !self.in_flight.contains(uid) && !waiting.contains(uid)
         });
-        self.queue = (!removals.is_empty()).then_some(Queue { removals, runtime, notes, node });
+        self.queue = (!removals.is_empty()).then_some(Queue { removals, target });
         self.retries.retain(|_, (_, due)| due.elapsed() < Duration::from_hours(1));
     }
 
@@ -90,11 +85,10 @@ impl Sweeper {
     }
 
     fn start(&mut self, permit: Permit) {
-        let Some(Queue { removals, runtime, notes, node }) = &mut self.queue else { return };
+        let Some(Queue { removals, target }) = &mut self.queue else { return };
         if let Some(removal) = removals.pop_first() {
             self.in_flight.insert(removal.pod().name.uid.clone());
-            let header = header(&removal, node.clone());
-            self.tasks.spawn(remove_pod(removal, header, runtime.clone(), notes.clone(), permit));
+            self.tasks.spawn(remove_pod(removal, target.clone(), permit));
         }
         self.queue.take_if(|queue| queue.removals.is_empty());
     }
@@ -112,6 +106,7 @@ impl Sweeper {
                 }
             }
             End::Done => drop(self.retries.remove(uid)),
+            End::Unwatched(_) => self.cancel(),
             End::Outdated | End::Contended => {}
         }
     }

@@ -14,49 +14,22 @@ use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat};
-use nix::sys::statvfs::{FsFlags, fstatvfs};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use crate::model::{Percent, PodRef};
+use super::open_files::OpenFiles;
+use crate::model::{Disk, PodRef, Space};
 
 const FOLDER: OFlag = OFlag::O_RDONLY.union(OFlag::O_DIRECTORY).union(OFlag::O_CLOEXEC);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Space {
-    pub bytes: u64,
-    pub inodes: u64,
-}
-
-impl Space {
-    pub fn is_zero(self) -> bool {
-        self == Self::default()
-    }
-
-    pub fn less(self, other: Self) -> Self {
-        Self { bytes: self.bytes.saturating_sub(other.bytes), inodes: self.inodes.saturating_sub(other.inodes) }
-    }
-
-    fn add(&mut self, file: &FileStat) {
-        self.bytes += file.st_blocks as u64 * 512;
-        self.inodes += 1;
-    }
-}
-
-/// A filesystem, as kubelet's eviction thresholds count it: what is reserved for root is not free.
-#[derive(Clone, Copy, Debug)]
-pub struct Disk {
-    pub free: Space,
-    /// Zero for what it does not limit, as btrfs does not its inodes.
-    pub size: Space,
-    pub read_only: bool,
-}
-
-impl Disk {
-    /// How much has to go for this share to be free.
-    pub fn lacks(&self, share: Percent) -> Space {
-        let of = |total: u64| (total as f64 * share.0 / 100.0).ceil() as u64;
-        Space { bytes: of(self.size.bytes), inodes: of(self.size.inodes) }.less(self.free)
-    }
+pub fn disk_of(path: &Path) -> io::Result<Disk> {
+    let stat = statvfs(path)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(stat.fragment_size());
+    Ok(Disk {
+        free: Space { bytes: bytes(stat.blocks_available()), inodes: stat.files_free() },
+        size: Space { bytes: bytes(stat.blocks()), inodes: stat.files() },
+        read_only: stat.flags().contains(FsFlags::ST_RDONLY),
+    })
 }
 
 pub struct LogRoot(OwnedFd);
@@ -67,64 +40,67 @@ impl LogRoot {
         Ok(Self(open(path, FOLDER, Mode::empty())?))
     }
 
-    pub fn disk(&self) -> io::Result<Disk> {
-        let stat = fstatvfs(&self.0)?;
-        let bytes = |blocks: u64| blocks.saturating_mul(stat.fragment_size());
-        Ok(Disk {
-            free: Space { bytes: bytes(stat.blocks_available()), inodes: stat.files_free() },
-            size: Space { bytes: bytes(stat.blocks()), inodes: stat.files() },
-            read_only: stat.flags().contains(FsFlags::ST_RDONLY),
-        })
+    /// What deleting a pod's logs would free. That is nothing if one was written after `quiet_since`.
+    pub fn measure(&self, pod: &PodRef, quiet_since: Timestamp) -> io::Result<Space> {
+        let Some(pod) = self.enter(pod)? else { return Ok(Space::default()) };
+        // A time in the future is from before the clock was set back, and would hold for as long.
+        let is_recent = |time| quiet_since < time && time <= Timestamp::now();
+        let written = |file: &FileStat| Timestamp::new(file.st_mtime, file.st_mtime_nsec as i32);
+        let mut space = Space::default();
+        for name in names(&pod)? {
+            let Some(container) = enter(&pod, &name)? else { continue };
+            let logs = logs(&container)?;
+            if logs.iter().any(|(_, file)| written(file).is_ok_and(is_recent)) {
+                return Ok(Space::default());
+            }
+            if !logs.is_empty() {
+                space = space + space_of(&fstat(&container)?) + logs.iter().map(|(_, file)| space_of(file)).sum();
+            }
+        }
+        Ok(space)
     }
 
-    /// The pods that its entries are named for.
-    pub fn pods(&self) -> io::Result<Vec<PodRef>> {
-        let pod = |name: &CString| {
-            let [namespace, name, uid] = name.to_str().ok()?.split('_').collect::<Vec<_>>()[..] else { return None };
-            Some(PodRef { namespace: namespace.into(), name: name.into(), uid: uid.into() })
+    /// Deletes a pod's logs, and adds what they held to `freed`. Its own folder stays until kubelet deletes it.
+    pub fn delete(&self, pod: &PodRef, open_files: &mut OpenFiles, freed: &mut Space) -> io::Result<()> {
+        let Some(pod) = self.enter(pod)? else { return Ok(()) };
+        let mut unlink = |folder: &OwnedFd, name: &CStr, file: &FileStat, kind: UnlinkatFlags| {
+            match open_files.follow(folder, name, space_of(file), || unlinkat(folder, name, kind)) {
+                Ok(()) => *freed = *freed + space_of(file),
+                // Kubelet may be deleting the same files, and a folder may hold more than logs.
+                Err(Errno::ENOENT | Errno::ENOTEMPTY | Errno::ENOTDIR | Errno::EBUSY) => {}
+                Err(error) => return Err(error),
+            }
+            Ok(())
         };
-        Ok(names(&self.0)?.iter().filter_map(pod).collect())
+        for name in names(&pod)? {
+            let Some(container) = enter(&pod, &name)? else { continue };
+            for (name, file) in logs(&container)? {
+                unlink(&container, &name, &file, UnlinkatFlags::NoRemoveDir)?;
+            }
+            let folder = fstat(container)?;
+            unlink(&pod, &name, &folder, UnlinkatFlags::RemoveDir)?;
+        }
+        Ok(())
     }
 
-    /// Deletes a pod's logs, and adds what they held to `freed`. Returns false, having deleted nothing,
-    /// if one was written after `quiet_since`.
-    ///
-    /// The pod's own folder stays until kubelet deletes it with the pod. By that, `logs` tells who it was.
-    pub fn delete_logs(&self, pod: &PodRef, quiet_since: Timestamp, freed: &mut Space) -> io::Result<bool> {
-        let name = CString::new(format!("{}_{}_{}", pod.namespace, pod.name, pod.uid.text()))?;
-        let Some(pod) = enter(&self.0, &name)? else { return Ok(true) };
-        let containers = names(&pod)?;
-        for name in &containers {
-            let Some(container) = enter(&pod, name)? else { continue };
-            // A time in the future is from before the clock was set back, and would hold for as long.
-            let is_recent = |time| quiet_since < time && time <= Timestamp::now();
-            let written = |file: &FileStat| Timestamp::new(file.st_mtime, file.st_mtime_nsec as i32);
-            if logs(&container)?.iter().any(|(_, file)| written(file).is_ok_and(is_recent)) {
-                return Ok(false);
-            }
-        }
-        for name in &containers {
-            let Some(container) = enter(&pod, name)? else { continue };
-            for (name, file) in logs(&container)? {
-                if found(unlinkat(&container, &*name, UnlinkatFlags::NoRemoveDir))?.is_some() {
-                    freed.add(&file);
-                }
-            }
-            let folder = fstat(&container)?;
-            match unlinkat(&pod, &**name, UnlinkatFlags::RemoveDir) {
-                Ok(()) => freed.add(&folder),
-                Err(Errno::ENOTEMPTY | Errno::ENOENT | Errno::ENOTDIR | Errno::EBUSY) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(true)
+    fn enter(&self, pod: &PodRef) -> io::Result<Option<OwnedFd>> {
+        // The names come from the runtime, and must not lead out of the root.
+        let name = format!("{}_{}_{}", pod.namespace, pod.name, pod.uid.text());
+        CString::new(name)
+            .ok()
+            .filter(|name| !name.as_bytes().contains(&b'/'))
+            .map_or(Ok(None), |name| enter(&self.0, &name))
     }
+}
+
+fn space_of(file: &FileStat) -> Space {
+    Space { bytes: file.st_blocks as u64 * 512, inodes: 1 }
 }
 
 /// `None` if it has gone, is a link or a file, or is another filesystem, which would free nothing here.
 fn enter(parent: &OwnedFd, name: &CStr) -> io::Result<Option<OwnedFd>> {
     match openat(parent, name, FOLDER | OFlag::O_NOFOLLOW, Mode::empty()) {
-        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
+        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG) => Ok(None),
         Err(error) => Err(error.into()),
         Ok(folder) => Ok((fstat(&folder)?.st_dev == fstat(parent)?.st_dev).then_some(folder)),
     }
@@ -138,7 +114,8 @@ fn names(folder: impl AsFd) -> io::Result<Vec<CString>> {
         .collect::<Result<_, _>>()?)
 }
 
-/// The regular files in a container's folder that are named as kubelet names a log.
+/// The regular files in a container's folder that are named as kubelet names a log. One that has a second
+/// name is left out, since deleting it frees nothing.
 fn logs(container: &OwnedFd) -> io::Result<Vec<(CString, FileStat)>> {
     let is_log = |name: &CString| {
         let parts = name.to_str().ok().and_then(|name| name.split_once(".log"));
@@ -147,16 +124,15 @@ fn logs(container: &OwnedFd) -> io::Result<Vec<(CString, FileStat)>> {
     };
     let mut logs = Vec::new();
     for name in names(container)?.into_iter().filter(is_log) {
-        let file = found(fstatat(container, &*name, AtFlags::AT_SYMLINK_NOFOLLOW))?;
-        let is_regular = |file: &FileStat| file.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFREG.bits();
-        logs.extend(file.filter(is_regular).map(|file| (name, file)));
+        match fstatat(container, &*name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Ok(file) if file.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFREG.bits() && file.st_nlink == 1 => {
+                logs.push((name, file))
+            }
+            Ok(_) | Err(Errno::ENOENT) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
     Ok(logs)
-}
-
-/// Kubelet may be deleting the same files.
-fn found<T>(result: nix::Result<T>) -> nix::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error == Errno::ENOENT { Ok(None) } else { Err(error) })
 }
 
 #[cfg(test)]
@@ -164,6 +140,10 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    fn job() -> PodRef {
+        PodRef { namespace: "ci".into(), name: "job".into(), uid: "uid".into() }
+    }
 
     fn write(path: &Path) {
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, "text")).unwrap();
@@ -180,7 +160,7 @@ mod tests {
         let path = |name: &str| dir.path().join(name);
         ["outside/main/0.log", "pods/ci_job_uid/main/notes"].iter().for_each(|name| write(&path(name)));
         let (root, done) = (LogRoot::open(&path("pods")).unwrap(), AtomicBool::new(false));
-        let pod = root.pods().unwrap().remove(0);
+        let (pod, mut open_files) = (job(), OpenFiles::default());
         let container = open(&path("pods/ci_job_uid/main"), FOLDER, Mode::empty()).unwrap();
         for (folder, target) in [("pods/ci_job_uid", "outside"), ("pods/ci_job_uid/main", "outside/main")] {
             let (mut freed, mut rounds) = (Space::default(), 0);
@@ -196,7 +176,7 @@ mod tests {
                 });
                 while freed.inodes < 500 && rounds < 1_000_000 {
                     openat(&container, "0.log", OFlag::O_CREAT | OFlag::O_CLOEXEC, Mode::S_IRWXU).ok();
-                    root.delete_logs(&pod, Timestamp::MAX, &mut freed).ok();
+                    root.delete(&pod, &mut open_files, &mut freed).ok();
                     rounds += 1;
                 }
                 done.store(true, Ordering::Relaxed);
@@ -207,16 +187,23 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_that_has_written_since_the_inventory_keeps_every_log() {
+    fn a_pod_that_has_written_since_its_removal_has_nothing_to_free() {
         let dir = tempfile::tempdir().unwrap();
         let [old, new] = ["a", "b"].map(|container| dir.path().join(format!("ci_job_uid/{container}/0.log")));
         [&old, &new].iter().for_each(|log| write(log));
         fs::File::open(&old).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-        let (root, mut freed) = (LogRoot::open(dir.path()).unwrap(), Space::default());
-        let pod = root.pods().unwrap().remove(0);
-        assert!(!root.delete_logs(&pod, Timestamp::from_second(1).unwrap(), &mut freed).unwrap());
-        assert!(old.exists() && freed.is_zero());
-        assert!(root.delete_logs(&pod, Timestamp::now(), &mut freed).unwrap());
-        assert_eq!(freed.inodes, 4);
+        let root = LogRoot::open(dir.path()).unwrap();
+        assert!(root.measure(&job(), Timestamp::from_second(1).unwrap()).unwrap().is_zero());
+        assert_eq!(root.measure(&job(), Timestamp::now()).unwrap().inodes, 4);
+    }
+
+    #[test]
+    fn a_name_that_is_a_path_leads_nowhere() {
+        let dir = tempfile::tempdir().unwrap();
+        ["outside_job_uid/main/0.log", "pods/other"].iter().for_each(|name| write(&dir.path().join(name)));
+        let (root, pod) =
+            (LogRoot::open(&dir.path().join("pods")).unwrap(), PodRef { namespace: "../outside".into(), ..job() });
+        root.delete(&pod, &mut OpenFiles::default(), &mut Space::default()).unwrap();
+        assert!(dir.path().join("outside_job_uid/main/0.log").exists());
     }
 }

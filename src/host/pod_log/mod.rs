@@ -2,8 +2,10 @@
 
 mod files;
 mod folders;
+mod open_files;
 mod print;
 
 pub use files::Log;
-pub use folders::{Disk, LogRoot, Space};
+pub use folders::{LogRoot, disk_of};
+pub use open_files::OpenFiles;
 pub use print::{Printed, View};

@@ -212,7 +212,7 @@ fn every_released_exit_code_and_json_field_is_still_there() {
 
     let sim = Sim::new(CRI_O);
     sim.world().add_many("fat", 17, Pod { sandbox_padding: 1 << 20, ..Pod::young() });
-    interface.add_runs(&sim, "on a node that can be rescued", &REPORTS[2..]);
+    interface.add_runs(&sim, "on a node that can be rescued", &REPORTS);
     interface.assert_has_all_of("commands", 276);
 }
 

@@ -64,7 +64,7 @@ fn answer(shared: Shared, request: &http::Request<Bytes>) -> Reply {
     let query = request.uri().query().unwrap_or_default();
     let mut world = shared.lock().unwrap();
     world.api_requests.push(format!("{} {}", request.method(), request.uri()));
-    if let Some(code) = world.api_refusal {
+    if let Some(code) = world.api_refusal.or(world.watch_refusal.filter(|_| query.contains("watch=true"))) {
         return reply(code, status(code, "refused").to_string());
     }
     if request.method() == http::Method::PATCH {

@@ -18,7 +18,7 @@ pub use self::flavor::*;
 pub use self::world::*;
 use super::TOKIO;
 use super::cri::Cri;
-use super::process::{Daemon, Ran, product, run};
+use super::process::{Daemon, Ran, at_once, product, run};
 
 type Shared = Arc<Mutex<World>>;
 
@@ -66,18 +66,19 @@ impl Sim {
 
     /// Replaces the settings file that every command is given.
     pub fn configure(&self, text: impl AsRef<[u8]>) {
-        // A sweep would take an empty file for one that is being saved, and wait.
-        let text = if text.as_ref().is_empty() { b"version = 1" } else { text.as_ref() };
         std::fs::write(self.path("draft"), text).unwrap();
         std::fs::rename(self.path("draft"), self.path("config.toml")).unwrap();
     }
 
     /// The product, told where everything is, so that it never looks for this machine's own.
+    /// A sweep does not wait for its settings to settle.
     pub fn command(&self, arguments: &str) -> Command {
-        self.command_of(&product(), arguments)
+        let mut command = self.command_of(&product(), arguments);
+        command.args(at_once(arguments));
+        command
     }
 
-    /// The same for another build.
+    /// The same for any build, with `gc.settle_time` left to its settings.
     pub fn command_of(&self, program: &std::path::Path, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.dir);

@@ -59,6 +59,8 @@ pub struct World {
     pub events: Vec<Value>,
     /// The API server answers every request with this status.
     pub api_refusal: Option<u16>,
+    /// The same, for watches alone.
+    pub watch_refusal: Option<u16>,
     /// Each with its namespace.
     pub posted_events: Vec<(String, Value)>,
     /// The status with which a namespace refuses events.
@@ -113,6 +115,14 @@ impl Pod {
         Self { phase: Some("Running"), running: true, ..Self::old() }
     }
 
+    /// What kubelet reports of one of its containers.
+    fn status(&self, name: &str, attempt: u32) -> Value {
+        let finished_at = jiff::Timestamp::from_second(self.finished_at / SECOND).unwrap();
+        let state =
+            if self.running { json!({"running": {}}) } else { json!({"terminated": {"finishedAt": finished_at}}) };
+        json!({"name": name, "restartCount": attempt, "state": state})
+    }
+
     /// Takes about a sixteenth of the cap in each list.
     pub fn fat(self) -> Self {
         Self { container_padding: 1 << 20, sandbox_padding: 1 << 20, ..self }
@@ -132,6 +142,7 @@ impl World {
             pods: BTreeMap::new(),
             events: Vec::new(),
             api_refusal: None,
+            watch_refusal: None,
             posted_events: Vec::new(),
             event_refusals: BTreeMap::new(),
             api_requests: Vec::new(),
@@ -156,15 +167,13 @@ impl World {
     pub fn add(&mut self, name: &str, pod: Pod) -> String {
         let sandbox = self.add_sandbox(name, 0, &pod);
         for step in 0..pod.containers {
-            self.add_container(&sandbox, &format!("step-{step}"), 0, &pod);
+            self.add_record(&sandbox, &format!("step-{step}"), 0, &pod);
         }
         if let Some(phase) = pod.phase {
             let labels: HashMap<_, _> = pod.labels.iter().copied().collect();
-            let finished_at = jiff::Timestamp::from_second(pod.finished_at / SECOND).unwrap();
-            let state =
-                if pod.running { json!({"running": {}}) } else { json!({"terminated": {"finishedAt": finished_at}}) };
             let metadata = json!({"name": name, "namespace": pod.namespace, "uid": uid_of(name), "labels": labels});
-            let status = json!({"phase": phase, "containerStatuses": [{"state": state}]});
+            let statuses: Vec<_> = (0..pod.containers).map(|step| pod.status(&format!("step-{step}"), 0)).collect();
+            let status = json!({"phase": phase, "containerStatuses": statuses});
             self.announce("ADDED", json!({"metadata": metadata, "status": status}));
         }
         sandbox
@@ -193,7 +202,23 @@ impl World {
         id
     }
 
+    /// Adds it to the runtime, and reports it to the API server unless that has a later attempt.
     pub fn add_container(&mut self, sandbox: &str, name: &str, attempt: u32, pod: &Pod) -> String {
+        let owner = self.sandboxes[sandbox].metadata.clone().unwrap().name;
+        if self.pods.contains_key(&owner) {
+            self.modify(&owner, |owner| {
+                let statuses = owner["status"]["containerStatuses"].as_array_mut().unwrap();
+                statuses
+                    .retain(|status| status["name"] != name || status["restartCount"].as_u64() > Some(attempt.into()));
+                if statuses.iter().all(|status| status["name"] != name) {
+                    statuses.push(pod.status(name, attempt));
+                }
+            });
+        }
+        self.add_record(sandbox, name, attempt, pod)
+    }
+
+    fn add_record(&mut self, sandbox: &str, name: &str, attempt: u32, pod: &Pod) -> String {
         let (id, owner) = (self.new_id(), self.sandboxes[sandbox].metadata.clone().unwrap());
         let mut labels = pod_labels(&owner.namespace, &owner.name, &owner.uid);
         labels.insert("io.kubernetes.container.name".into(), name.into());

@@ -2,8 +2,8 @@
 
 use prometheus_client::metrics::counter::Counter;
 
-use crate::host::pod_log::Disk;
 use crate::metrics::{By, Gauge, Metrics, set_flag};
+use crate::model::Disk;
 
 pub struct LogDiskMetrics {
     free: By<1, Gauge>,
@@ -16,7 +16,7 @@ impl LogDiskMetrics {
     pub fn register(all: &mut Metrics) -> Self {
         Self {
             free: all.add("log_disk_free_ratio", "The free share of the disk that holds the pods' logs"),
-            short: all.add("log_disk_short", "Whether less of it is free than gc.log_min_free"),
+            short: all.add("log_disk_short", "Whether it is so full that collected pods' logs may go"),
             pods: all.add("deleted_log_pods", "Collected pods whose logs were deleted because the disk was short"),
             bytes: all.add("deleted_log_bytes", "What those logs took of the disk"),
         }

@@ -1,0 +1,34 @@
+//! Kubelet's `/configz`, asked on its own port. The way through the API server takes `nodes/proxy`, which is root
+//! on every node; this takes only `get nodes/configz`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::client::answered;
+use super::transport;
+use crate::model::Thresholds;
+
+#[derive(Deserialize)]
+struct Reply {
+    kubeletconfig: Eviction,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Eviction {
+    eviction_hard: Option<BTreeMap<String, String>>,
+    eviction_soft: Option<BTreeMap<String, String>>,
+}
+
+/// Sends the pod's token to `kubelet`, whose certificate is as a rule its own and proves nothing. So the caller
+/// must know who listens there.
+pub async fn configz(kubelet: SocketAddr) -> Result<Thresholds> {
+    let mut config = kube::Config::incluster().context("cannot use the pod's service account")?;
+    (config.cluster_url, config.accept_invalid_certs) = (format!("https://{kubelet}").parse()?, true);
+    let (client, request) = (transport::client(&config, None)?, http::Request::get("/configz").body(Vec::new())?);
+    let Eviction { eviction_hard, eviction_soft } = answered(client.request::<Reply>(request)).await?.kubeletconfig;
+    Ok(eviction_hard.into_iter().chain(eviction_soft).flatten().collect())
+}
