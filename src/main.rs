@@ -19,7 +19,8 @@ mod metrics;
 mod model;
 mod node;
 mod pin;
-mod text;
+
+use bilgepump_common::text;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -16,27 +16,31 @@ Examples:
 
 Exit status: 0 done, 1 failed or fell short, 2 bad usage or config.";
 
-/// Kubectl's flags that choose a cluster and a login. They are handed on unread.
-const KUBECTL_FLAGS: [&str; 17] = [
-    "kubeconfig",
-    "context",
-    "cluster",
-    "user",
-    "as",
-    "as-group",
-    "as-uid",
-    "server",
-    "token",
-    "username",
-    "password",
-    "certificate-authority",
-    "client-certificate",
-    "client-key",
-    "tls-server-name",
-    "request-timeout",
-    "cache-dir",
+/// Kubectl's flags that choose a cluster and a login, each with its value and its help. They are handed on unread.
+const KUBECTL_FLAGS: [(&str, &str, &str); 19] = [
+    ("kubeconfig", "FILE", "The kubeconfig to use"),
+    ("context", "NAME", "The kubeconfig's context to use"),
+    ("cluster", "NAME", "The kubeconfig's cluster to use"),
+    ("user", "NAME", "The kubeconfig's user to use"),
+    ("as", "USER", "The user or service account to impersonate"),
+    ("as-group", "GROUP", "A group to impersonate; repeatable"),
+    ("as-uid", "UID", "The UID to impersonate"),
+    ("server", "URL", "The API server's address and port"),
+    ("token", "TOKEN", "A bearer token for the API server"),
+    ("username", "NAME", "The name for basic authentication"),
+    ("password", "PASSWORD", "The password for basic authentication"),
+    ("certificate-authority", "FILE", "The certificate of the authority that signed the API server's"),
+    ("client-certificate", "FILE", "The client's certificate for TLS"),
+    ("client-key", "FILE", "The client's key for TLS"),
+    ("tls-server-name", "NAME", "The name to expect in the API server's certificate [default: its host name]"),
+    ("request-timeout", "DURATION", "How long kubectl waits for one request, such as 30s [default: no limit]"),
+    ("cache-dir", "FOLDER", "The folder of kubectl's cache"),
+    ("insecure-skip-tls-verify", SWITCH, "Do not check the API server's certificate, which is insecure"),
+    ("disable-compression", SWITCH, "Ask the API server not to compress its replies"),
 ];
-const KUBECTL_SWITCHES: [&str; 2] = ["insecure-skip-tls-verify", "disable-compression"];
+/// The first few of them are in the short help too.
+const USUAL_KUBECTL_FLAGS: usize = 6;
+const SWITCH: &str = "BOOL";
 
 /// Inspects and rescues the nodes on which bilgepump runs, through kubectl and with no SSH.
 #[derive(Parser)]
@@ -85,6 +89,7 @@ pub enum Command {
     History(HistoryFilter),
     /// Check a node, and give the evidence and a remedy for each finding
     Doctor {
+        /// The node to check
         #[arg(value_parser = node_name)]
         node: String,
     },
@@ -95,7 +100,7 @@ pub enum Command {
     Rescue(RescueRequest),
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Selection {
     /// Only the nodes with these labels, such as pool=batch
     #[arg(short = 'l', long, value_name = "LABELS")]
@@ -108,7 +113,7 @@ pub struct PodName {
     pub name: String,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct PodRequest {
     /// NAME or NAMESPACE/NAME
     #[arg(value_parser = pod_name)]
@@ -120,7 +125,7 @@ pub struct PodRequest {
     pub selection: Selection,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct LogRequest {
     #[command(flatten)]
     pub target: PodRequest,
@@ -167,6 +172,7 @@ pub struct HistoryFilter {
 
 #[derive(Args)]
 pub struct RescueRequest {
+    /// The node to sweep
     #[arg(value_parser = node_name)]
     pub node: String,
     /// A setting for this sweep alone, such as gc.min_age=0s; repeatable
@@ -193,17 +199,16 @@ impl Cli {
 }
 
 fn kubectl_flags() -> impl Iterator<Item = Arg> {
-    let flag = |name: &'static str| {
+    KUBECTL_FLAGS.into_iter().enumerate().map(|(position, (name, value, help))| {
         let flag = Arg::new(name).long(name).short((name == "server").then_some('s')).action(ArgAction::Append);
-        let usual = KUBECTL_FLAGS[..6].contains(&name);
-        flag.value_parser(clap::value_parser!(OsString)).help_heading("As in kubectl").hide_short_help(!usual)
-    };
-    let switch = move |name| flag(name).num_args(0..=1).require_equals(true).default_missing_value("true");
-    KUBECTL_FLAGS.into_iter().map(flag).chain(KUBECTL_SWITCHES.map(switch)).map(|flag| flag.value_name("VALUE"))
+        let flag = flag.value_parser(clap::value_parser!(OsString)).value_name(value).help(help);
+        let flag = flag.help_heading("As in kubectl").hide_short_help(position >= USUAL_KUBECTL_FLAGS);
+        if value == SWITCH { flag.num_args(0..=1).require_equals(true).default_missing_value("true") } else { flag }
+    })
 }
 
 fn given_kubectl_flags(matches: &ArgMatches) -> impl Iterator<Item = OsString> {
-    KUBECTL_FLAGS.into_iter().chain(KUBECTL_SWITCHES).flat_map(|name| {
+    KUBECTL_FLAGS.into_iter().flat_map(|(name, ..)| {
         matches.get_many::<OsString>(name).into_iter().flatten().map(move |value| {
             let mut flag = OsString::from(format!("--{name}="));
             flag.push(value);

@@ -4,6 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use bilgepump_common::exit::{BAD_INPUT, DONE, FELL_SHORT};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Cli, Command};
@@ -12,19 +13,18 @@ use crate::commands::{doctor, history, logs, nodes, rescue, why};
 use crate::output::{Shortcomings, say};
 use crate::text::causes;
 
-const FELL_SHORT: u8 = 1;
-const BAD_INPUT: u8 = 2;
-
 pub fn main() -> ExitCode {
     let cli = Cli::from_command_line();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into);
-    let (status, lines) = match runtime.and_then(|runtime| runtime.block_on(until_interrupted(cli))) {
-        Ok(shortcomings) if shortcomings.is_empty() => (0, shortcomings),
+    let result = runtime.and_then(|runtime| {
+        let result = runtime.block_on(until_interrupted(cli));
+        // A write to a reader that has stopped would be waited for.
+        runtime.shutdown_background();
+        result
+    });
+    let (status, lines) = match result {
+        Ok(shortcomings) if shortcomings.is_empty() => (DONE, shortcomings),
         Ok(shortcomings) => (FELL_SHORT, shortcomings),
-        // `| head` has all that it wanted.
-        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
-            (0, Vec::new())
-        }
         Err(error) => {
             let bad_input = matches!(error.downcast_ref(), Some(AgentError::BadInput(_)));
             (if bad_input { BAD_INPUT } else { FELL_SHORT }, vec![causes(error.as_ref())])

@@ -8,9 +8,8 @@ mod commands;
 mod dispatch;
 mod metrics;
 mod output;
-#[allow(dead_code, reason = "the agent's own file, so that both escape the same characters")]
-#[path = "../../src/text.rs"]
-mod text;
+
+use bilgepump_common::text;
 
 fn main() -> std::process::ExitCode {
     dispatch::main()

@@ -1,8 +1,11 @@
-//! What an agent's `/metrics` say about its node. An older agent lacks some of the series.
+//! What an agent's `/metrics` say about its node.
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
 use serde::Serialize;
+
+use crate::cluster::AgentError;
 
 const EARLY_REASONS: [&str; 3] = ["pressure", "count", "memory"];
 
@@ -13,8 +16,7 @@ pub struct Figures {
     /// `None` until the agent has listed the runtime.
     pub list_bytes: Option<Lists>,
     pub collecting: bool,
-    /// `None` from an agent that does not say why it is not collecting.
-    pub dry_run: Option<bool>,
+    pub dry_run: bool,
     pub planned: Planned,
     pub planned_by_namespace: BTreeMap<String, Planned>,
     /// Of the last hour.
@@ -78,8 +80,7 @@ impl<'a> Sample<'a> {
 }
 
 impl Figures {
-    /// `None` if this is not an agent's page.
-    pub fn parse(page: &str) -> Option<Self> {
+    pub fn parse(page: &str) -> Result<Self> {
         let samples: Vec<Sample> = page.lines().filter_map(Sample::parse).collect();
         let all = |name: &'static str| samples.iter().filter(move |sample| sample.name == name);
         let any = |name, value| all(name).any(|sample| sample.value == value);
@@ -108,7 +109,7 @@ impl Figures {
             planned.add(age);
         }
 
-        let limit_bytes = all("list_limit_bytes").next()?.value.max(1);
+        let limit_bytes = all("list_limit_bytes").next().context("its port serves something else")?.value.max(1);
         let list_bytes = list("containers").zip(list("sandboxes"));
         let notes = [
             (all("list_bytes").any(|sample| sample.value > limit_bytes), "over the cap"),
@@ -119,12 +120,12 @@ impl Figures {
             (any("config_valid", 0), "bad settings"),
             (any("log_disk_short", 1), "log disk short"),
         ];
-        Some(Self {
+        Ok(Self {
             version: all("build_info").next().map(|sample| sample.label("version").to_owned()),
             limit_bytes,
             list_bytes: list_bytes.map(|(containers, sandboxes)| Lists { containers, sandboxes }),
             collecting: any("collecting", 1),
-            dry_run: all("dry_run").next().map(|sample| sample.value == 1),
+            dry_run: all("dry_run").next().ok_or(AgentError::TooOld)?.value == 1,
             planned,
             planned_by_namespace: by_namespace,
             youngest_early_removal: youngest("early_removed_youngest_age_seconds"),

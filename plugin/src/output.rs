@@ -1,25 +1,28 @@
 //! What is printed. Whatever came from an agent or a pod goes through here, and stays text.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
+use anyhow::Result;
+pub use bilgepump_common::exit::Shortcomings;
+pub use bilgepump_common::output::or_dash;
+use bilgepump_common::output::{self as common, Stdout, cut_short};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
+use tokio::io::{AsyncWriteExt, BufWriter};
 
 use crate::text::printable;
 
-/// Why a command that ran to its end fell short. Empty means that it did not.
-pub type Shortcomings = Vec<String>;
-
 pub fn print(text: &str) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    text.lines().try_for_each(|line| writeln!(out, "{}", printable(line)))
+    let mut out = Stdout::default();
+    text.lines().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    out.flush()
 }
 
 /// JSON itself escapes only the controls of ASCII.
 pub fn json(value: &impl Serialize) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = Stdout::default();
     for c in serde_json::to_string_pretty(value)?.chars() {
         let mut buffer = [0; 4];
         let text = &*c.encode_utf8(&mut buffer);
@@ -32,22 +35,40 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
     out.flush()
 }
 
-pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> io::Result<()> {
-    let rows = rows.map(|row| row.map(|cell| printable(&cell).into_owned()));
-    let rows: Vec<_> = std::iter::once(header.map(str::to_owned)).chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let mut out = BufWriter::new(io::stdout().lock());
-    for row in rows {
-        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
-        writeln!(out, "{}", line.trim_end())?;
-    }
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]> + Clone) -> io::Result<()> {
+    let mut out = Stdout::default();
+    common::table(&mut out, header, rows)?;
     out.flush()
 }
 
-/// A line on standard error. If that is closed, there is nobody to tell.
 pub fn say(line: &str) {
-    writeln!(io::stderr(), "{}", printable(line)).unwrap_or_default();
+    common::say(&printable(line));
+}
+
+/// Standard output for a log, which alone goes out byte for byte. A slow reader holds up no signal and no timeout.
+pub struct LogOutput(BufWriter<tokio::io::Stdout>);
+
+/// The reader has gone, so the rest of the log need not be fetched.
+#[derive(Debug, thiserror::Error)]
+#[error("the output is closed")]
+pub struct Closed;
+
+impl LogOutput {
+    pub fn new() -> Self {
+        Self(BufWriter::with_capacity(64 << 10, tokio::io::stdout()))
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.write_all(bytes).await.map_err(unwritten)
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        self.0.flush().await.map_err(unwritten)
+    }
+}
+
+fn unwritten(error: io::Error) -> anyhow::Error {
+    if error.kind() == io::ErrorKind::BrokenPipe { Closed.into() } else { cut_short(&error).into() }
 }
 
 /// Drawn only on a terminal, and wiped when it is dropped.
@@ -59,10 +80,6 @@ pub fn progress(what: &str, nodes: Option<usize>) -> ProgressBar {
     bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| bar.style()));
     bar.enable_steady_tick(Duration::from_millis(200));
     bar.with_message(what.to_owned()).with_finish(ProgressFinish::AndClear)
-}
-
-pub fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".to_owned(), |value| value.to_string())
 }
 
 /// A field of an agent's JSON, which an agent of another version may lack.

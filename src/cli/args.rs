@@ -71,6 +71,9 @@ pub struct Options {
     /// error, warn, info or debug [default: warn; for `run`, info]
     #[arg(long, global = true, value_name = "LEVEL")]
     pub log_level: Option<Level>,
+    /// End standard error with the size of the output and the exit status, for the kubectl plugin to check
+    #[arg(long, global = true, hide_short_help = true)]
+    pub receipt: bool,
 }
 
 #[derive(Subcommand)]
@@ -102,7 +105,7 @@ pub enum Command {
     Why(PodArgs),
     /// Show what was removed, how it had ended, and why it went
     History(history::Filter),
-    /// Print a collected container's log, as `kubectl logs` did
+    /// Print a container's log as `kubectl logs` did, also once its record is gone
     Logs(logs::Request),
     /// Check this node, and give the evidence and a remedy for each finding
     ///

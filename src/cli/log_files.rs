@@ -1,4 +1,4 @@
-//! The log files of a collected container, or why they are gone.
+//! The log files of a container, or why they are gone.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
+use super::pod_name::PodName;
 use crate::config::Config;
-use crate::gc::journal::RemovedContainer;
 use crate::host::Host;
-use crate::host::pod_log::Log;
+use crate::host::pod_log::{Log, PodFolder};
 use crate::node::find_kubelet;
 use crate::text::printable;
 
@@ -21,9 +21,13 @@ impl LogFolder {
         Self(find_kubelet(&Host::real(), &config.kubelet).pod_logs_dir())
     }
 
-    pub fn open(&self, container: &RemovedContainer) -> Result<Log> {
-        ensure!(!container.log_path.is_empty(), "the container had no log file");
-        let (folder, name, path) = (&self.0, printable(&container.log_path), Path::new(&container.log_path));
+    pub fn pods_named(&self, name: PodName<'_>) -> Result<Vec<PodFolder>> {
+        PodFolder::find(&self.0, name.namespace, name.pod).context("cannot look through the pod log folder")
+    }
+
+    pub fn open(&self, path: &Path) -> Result<Log> {
+        ensure!(!path.as_os_str().is_empty(), "the container had no log file");
+        let (folder, name) = (&self.0, printable(&path.to_string_lossy()).into_owned());
         folder.metadata().with_context(|| format!("cannot read {}; see kubelet.pod_logs_dir", folder.display()))?;
         match Log::find(folder, path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && path.starts_with(folder) => {

@@ -1,15 +1,16 @@
-//! `logs`: what `kubectl logs` showed before the container was collected.
+//! `logs`: what `kubectl logs` showed before the container's record went.
 
-use std::io;
+use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use tracing::warn;
 
+use super::log_attempts::{Attempt, LoggedPod};
 use super::log_files::LogFolder;
 use super::output::{Out, Shortcomings};
 use super::pod_name::{PodArgs, PodName};
 use crate::config::Config;
-use crate::gc::journal::{Journal, PodHistory, RemovedContainer};
+use crate::gc::journal::{Journal, PodHistory};
 use crate::host::pod_log::{Printed, View};
 use crate::text::{causes, count, printable};
 
@@ -17,6 +18,9 @@ use crate::text::{causes, count, printable};
 pub struct Request {
     #[command(flatten)]
     pod: PodArgs,
+    /// Which of the pods that have had this name [default: the one that started last]
+    #[arg(long)]
+    uid: Option<String>,
     /// Which container [default: the only one, or the pod's kubectl.kubernetes.io/default-container]
     #[arg(short, long, value_name = "NAME")]
     container: Option<String>,
@@ -26,6 +30,9 @@ pub struct Request {
     /// The attempt before the last
     #[arg(short, long)]
     previous: bool,
+    /// Go by the last attempt on the disk, also if the pod has lost only superseded records
+    #[arg(long)]
+    latest: bool,
     /// Only the last N lines of each container; -1 means all
     #[arg(long, value_name = "N", default_value_t = -1, allow_negative_numbers = true, hide_default_value = true)]
     tail: i64,
@@ -35,64 +42,94 @@ pub struct Request {
 }
 
 pub fn run(config: &Config, request: &Request, out: &mut Out) -> Result<Shortcomings> {
-    let name = request.pod.name()?;
-    let Some(pod) = PodHistory::group(Journal::new(config).read(|entry| name.names(&entry.pod))?.entries).pop() else {
-        bail!("the journal has no pod {name}; if it has not been collected, `kubectl logs` has it");
-    };
-    let containers = request.containers(&pod, name)?;
-    let stays = pod.removal().next().is_none();
-    if stays {
-        warn!("{name} has lost only superseded records, and this is the newest of them; `kubectl logs` has later ones");
-    }
-    let folder = LogFolder::find(config);
-    let view = View { tail: request.tail.try_into().ok(), timestamps: request.timestamps };
-    // One log that is gone does not cost the others.
+    let (name, folder) = (request.pod.name()?, LogFolder::find(config));
+    // Either source may be enough. Without the other, the command prints what it can, and falls short.
     let mut shortcomings = Vec::new();
-    for last in containers {
-        let attempt = if request.previous && !stays { previous(&pod, last) } else { Ok(last) };
-        match attempt.and_then(|attempt| print(&folder, attempt, view, out)) {
-            Err(error) if is_broken_pipe(&error) => return Err(error),
-            Err(error) => shortcomings.push(causes(error.as_ref())),
-            Ok(()) => {}
-        }
-    }
+    let journal = Journal::new(config).read(|entry| name.names(&entry.pod)).map(|journal| journal.entries);
+    let journal = journal.inspect_err(|error| shortcomings.push(format!("cannot read the journal: {}", causes(error))));
+    let folders = folder.pods_named(name).inspect_err(|error| shortcomings.push(causes(error.as_ref())));
+    let pods = LoggedPod::gather(&PodHistory::group(journal.unwrap_or_default()), folders.unwrap_or_default());
+
+    let view = View { tail: request.tail.try_into().ok(), timestamps: request.timestamps };
+    let chosen = request.pod(&pods, name).and_then(|pod| Ok((pod, request.containers(pod, name)?)));
+    let results = match chosen {
+        // One log that is gone does not cost the others.
+        Ok((pod, all)) => all.into_iter().map(|last| print(&folder, request.attempt(pod, last)?, view, out)).collect(),
+        Err(error) => vec![Err(error)],
+    };
+    shortcomings.extend(results.into_iter().filter_map(Result::err).map(|error| causes(error.as_ref())));
     Ok(shortcomings)
 }
 
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
 impl Request {
+    fn pod<'a>(&self, pods: &'a [LoggedPod], name: PodName<'_>) -> Result<&'a LoggedPod> {
+        let Some(pod) = pods.iter().rfind(|pod| self.uid.as_ref().is_none_or(|uid| pod.uid == *uid)) else {
+            let uid = self.uid.as_ref().map(|uid| format!(" with the UID {uid}")).unwrap_or_default();
+            bail!("the journal has no pod {name}{uid}, and neither has the pod log folder");
+        };
+        if let (None, [.., earlier, _]) = (&self.uid, pods) {
+            let (all, earlier) = (count(pods.len(), "pod"), printable(&earlier.uid));
+            warn!("this is the last of {all} that have had the name {name}; --uid {earlier} is the one before");
+        }
+        Ok(pod)
+    }
+
     /// The last attempt of each container that is asked for.
-    fn containers<'a>(&self, pod: &'a PodHistory, name: PodName<'_>) -> Result<Vec<&'a RemovedContainer>> {
+    fn containers<'a>(&self, pod: &'a LoggedPod, name: PodName<'_>) -> Result<Vec<&'a Attempt>> {
         let all = pod.last_attempts();
-        ensure!(!all.is_empty(), "no container of {name} was collected");
-        let wanted = self.container.as_deref().or(pod.default_container());
+        ensure!(!all.is_empty(), "no container of {name} was collected, and none has a log file");
+        let wanted = self.container.as_deref().or(pod.default_container.as_deref());
         if self.all_containers || (wanted.is_none() && all.len() == 1) {
             return Ok(all);
         }
-        if let Some(&container) = all.iter().find(|container| Some(&*container.name) == wanted) {
-            return Ok(vec![container]);
+        if let Some(&last) = all.iter().find(|last| Some(&*last.container) == wanted) {
+            return Ok(vec![last]);
         }
-        let mut names: Vec<&str> = all.iter().map(|container| &*container.name).collect();
+        let mut names: Vec<&str> = all.iter().map(|last| &*last.container).collect();
         names.sort_unstable();
-        bail!("name one of the collected containers of {name} with -c: {}; or use --all-containers", names.join(", "))
+        bail!("name one of the known containers of {name} with -c: {}; or use --all-containers", names.join(", "))
+    }
+
+    fn attempt<'a>(&self, pod: &'a LoggedPod, last: &'a Attempt) -> Result<&'a Attempt> {
+        let name = printable(&last.container);
+        // Kubelet serves the later attempts of a pod that stays, and the plugin of 0.2.0 asks for this one so.
+        if let Some(superseded) = pod.last_in_journal(&last.container).filter(|_| pod.lost_only_superseded)
+            && !self.latest
+        {
+            warn!(
+                "the pod has lost only superseded records, and this is the newest of {name}; `kubectl logs` and \
+                 --latest have later ones"
+            );
+            return Ok(superseded);
+        }
+        if !self.previous {
+            return Ok(last);
+        }
+        let number = last.number.checked_sub(1).with_context(|| format!("container {name} had no previous attempt"))?;
+        pod.attempt(&last.container, number).with_context(|| {
+            format!(
+                "attempt {number} of container {name} is not in the journal, and has no file; kubelet drops an old \
+                 attempt, with its log"
+            )
+        })
     }
 }
 
-fn previous<'a>(pod: &'a PodHistory, last: &RemovedContainer) -> Result<&'a RemovedContainer> {
-    let name = &last.name;
-    let attempt = last.attempt.checked_sub(1).with_context(|| format!("container {name} had no previous attempt"))?;
-    pod.containers().find(|container| container.name == *name && container.attempt == attempt).with_context(|| {
-        format!(
-            "attempt {attempt} of container {name} is not in the journal; kubelet drops an old attempt, with its log"
-        )
-    })
+/// Fails once the pipe is closed, so that the rest of a long log is not read for nobody.
+struct UntilClosed<'a>(&'a mut Out);
+
+impl Write for UntilClosed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.stdout.is_closed() { Err(io::ErrorKind::BrokenPipe.into()) } else { self.0.write(bytes) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
-fn print(folder: &LogFolder, container: &RemovedContainer, view: View, out: &mut Out) -> Result<()> {
-    let (log, name) = (folder.open(container)?, printable(&container.log_path));
+fn print(folder: &LogFolder, attempt: &Attempt, view: View, out: &mut Out) -> Result<()> {
+    let (log, name) = (folder.open(&attempt.path)?, printable(&attempt.path.to_string_lossy()).into_owned());
     let rotated = count(log.rotated.len(), "rotated file");
     if log.is_all_rotated() {
         warn!("{name} is missing or empty, so this is from {rotated} beside it");
@@ -100,7 +137,10 @@ fn print(folder: &LogFolder, container: &RemovedContainer, view: View, out: &mut
         warn!("earlier output is in {rotated} beside {name}");
     }
 
-    let Printed { lines, skipped } = log.print(view, out).with_context(|| format!("cannot print {name}"))?;
+    let Printed { lines, skipped } = match log.print(view, &mut UntilClosed(out)) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+        printed => printed.with_context(|| format!("cannot print {name}"))?,
+    };
     ensure!(lines > 0 || skipped == 0, "{name} is not in CRI's log format; read the file itself");
     if skipped > 0 {
         warn!("left out {} of {name}, for not being in CRI's log format", count(skipped, "line"));

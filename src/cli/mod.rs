@@ -9,6 +9,7 @@ mod generate;
 mod history;
 mod interrupt;
 mod list;
+mod log_attempts;
 mod log_files;
 mod logs;
 mod output;

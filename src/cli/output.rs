@@ -1,25 +1,25 @@
 //! Standard output: tables for people, JSON for programs.
 
 use std::borrow::Cow;
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, Write};
 
+pub use bilgepump_common::exit::Shortcomings;
+pub use bilgepump_common::output::or_dash;
+use bilgepump_common::output::{Stdout, table};
 use serde::Serialize;
 
 use crate::logging::Format;
 use crate::model::CAP;
 use crate::text::{printable, size};
 
-/// Why a command that ran to its end fell short. Empty means that it did not.
-pub type Shortcomings = Vec<String>;
-
 pub struct Out {
-    stdout: BufWriter<Stdout>,
+    pub stdout: Stdout,
     format: Format,
 }
 
 impl Out {
     pub fn new(format: Format) -> Self {
-        Self { stdout: BufWriter::new(io::stdout()), format }
+        Self { stdout: Stdout::default(), format }
     }
 
     pub fn wants_json(&self) -> bool {
@@ -36,23 +36,12 @@ impl Out {
         writeln!(self, "Node: {}", node_label(node))
     }
 
-    /// Goes through the rows twice, so that a long table is never held in memory.
     pub fn table<const N: usize>(
         &mut self,
         header: [&str; N],
         rows: impl Iterator<Item = [String; N]> + Clone,
     ) -> io::Result<()> {
-        let rows = std::iter::once(header.map(str::to_owned)).chain(rows);
-        let mut widths = [0; N];
-        for row in rows.clone() {
-            widths = std::array::from_fn(|column| widths[column].max(printable(&row[column]).chars().count()));
-        }
-        for row in rows {
-            let line: String =
-                row.iter().zip(widths).map(|(cell, width)| format!("{:width$}   ", printable(cell))).collect();
-            writeln!(self, "{}", line.trim_end())?;
-        }
-        Ok(())
+        table(self, header, rows)
     }
 }
 
@@ -75,11 +64,6 @@ impl<I: Iterator<Item: Serialize> + Clone> Serialize for Lazily<I> {
     }
 }
 
-/// A line on standard error. If that is closed, there is nobody to tell.
-pub fn say(line: &str) {
-    writeln!(io::stderr(), "{line}").unwrap_or_default();
-}
-
 /// "8.0 MiB (50%)"
 pub fn share_of_cap(bytes: u64) -> String {
     format!("{} ({}%)", size(bytes), bytes * 100 / CAP)
@@ -87,8 +71,4 @@ pub fn share_of_cap(bytes: u64) -> String {
 
 pub fn node_label(node: Option<&str>) -> Cow<'_, str> {
     printable(node.unwrap_or("(unknown)"))
-}
-
-pub fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".to_owned(), |value| value.to_string())
 }

@@ -19,8 +19,8 @@ pub struct PodArgs {
 /// Several pods can have had it, one after another.
 #[derive(Clone, Copy, serde::Serialize)]
 pub struct PodName<'a> {
-    namespace: &'a str,
-    pod: &'a str,
+    pub namespace: &'a str,
+    pub pod: &'a str,
 }
 
 impl PodArgs {

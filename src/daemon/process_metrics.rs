@@ -7,23 +7,25 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
-use crate::logging::DROPPED;
+use crate::logging::dropped_lines;
 use crate::metrics::{By, Gauge, Metrics};
 
 pub fn register_process(metrics: &mut Metrics) {
     metrics.add_collector(ProcessCollector);
     let build: By<1, Gauge> = metrics.add("build_info", "The running release");
     build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1.0);
-    let help = "Lines of the daemon's own log that were lost while standard error was stalled";
-    metrics.register("dropped_log_lines", help, DROPPED.clone());
 }
 
-/// The standard `process_` figures, read at each scrape.
+/// The lost lines of the log and the standard `process_` figures, read at each scrape.
 #[derive(Debug)]
 struct ProcessCollector;
 
 impl Collector for ProcessCollector {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let help = "Lines of the daemon's own log that were lost while standard error was stalled.";
+        encoder
+            .encode_descriptor("bilgepump_dropped_log_lines", help, None, MetricType::Counter)?
+            .encode_counter::<NoLabelSet, u64, u64>(&dropped_lines(), None)?;
         let Ok(process) = procfs::process::Process::myself() else { return Ok(()) };
         let Ok(stat) = process.stat() else { return Ok(()) };
         let seconds = |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64;

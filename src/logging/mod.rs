@@ -1,9 +1,7 @@
 //! The agent's own log, on standard error.
 
-mod queue;
 mod reminder;
 mod subscriber;
 
-pub use queue::DROPPED;
 pub use reminder::Reminder;
-pub use subscriber::{Format, init};
+pub use subscriber::{Format, dropped_lines, init};

@@ -12,12 +12,13 @@ fn a_version_or_a_tag_that_disagrees_is_named() {
     tool(&format!("deploy/check-version {VERSION}")).exits(1).says("the tag");
     for (file, words) in [
         ("plugin/Cargo.toml", "the plugin's version"),
+        ("common/Cargo.toml", "the shared crate's version"),
         ("deploy/chart/Chart.yaml", "the chart's version"),
         ("deploy/chart/Chart.yaml", "the chart's appVersion"),
         ("deploy/bilgepump.yaml", "the manifest's image"),
     ] {
         let copy = tempfile::tempdir().unwrap();
-        let enter = format!("cp -r --parents Cargo.toml plugin/Cargo.toml deploy {0}; cd {0}", copy.path().display());
+        let enter = format!("cp -r --parents Cargo.toml */Cargo.toml deploy {0}; cd {0}", copy.path().display());
         tool(&format!("{enter}; sed -i s/{VERSION}/0.0.0/ {file}; deploy/check-version")).exits(1).says(words);
     }
 }

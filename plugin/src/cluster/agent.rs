@@ -1,19 +1,15 @@
 //! Which pod is a node's agent, and how a command is run in it.
 
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use serde_json::Value;
+use anyhow::{Result, anyhow};
 
-use super::kubectl::{Kubectl, Output};
+use super::answer::{Answer, RECEIPT};
+use super::kubectl::{Kubectl, Sink};
 use super::objects::Pod;
-use super::refusal::missing_right;
-use crate::output::{Shortcomings, say};
 
 const CONTAINER: &str = "bilgepump";
 const DEFAULT_PORT: u16 = 20260;
-const KUBECTL_S_LAST_WORD: &str = "command terminated with exit code";
 
 pub struct Agent {
     pub node: String,
@@ -30,23 +26,6 @@ pub enum NoAgent {
     NotRunning(String),
     #[error("several pods may be the agent: {0}; name its namespace with --agent-namespace, or delete the other")]
     Ambiguous(String),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum AgentError {
-    #[error("the agent is too old for this ({0}); upgrade it")]
-    TooOld(String),
-    /// It exited 2.
-    #[error("{0}")]
-    BadInput(String),
-}
-
-/// What a command said that ran to its end, or fell short.
-pub struct Answer {
-    node: String,
-    pub stdout: String,
-    warnings: Vec<String>,
-    errors: Vec<String>,
 }
 
 impl Agent {
@@ -92,61 +71,16 @@ impl Agent {
         &self,
         kubectl: &Kubectl,
         command: &[&str],
-        stdout: Stdio,
+        sink: Sink,
         limit: Option<Duration>,
     ) -> Result<Answer> {
         let exec = ["exec", "--namespace", &self.namespace, &self.pod, "--container", CONTAINER, "--", "bilgepump"];
         let (arguments, limit) = ([&exec, command].concat(), limit.unwrap_or(Duration::MAX));
-        let output = tokio::time::timeout(limit, kubectl.run(&arguments, stdout)).await;
-        let Output { code, stdout, stderr } = output.map_err(|_| anyhow!("no answer in {limit:?}"))??;
-        let ran = code == Some(0) || stderr.lines().any(|line| line.starts_with(KUBECTL_S_LAST_WORD));
-        let lines = stderr.lines().filter(|line| !line.is_empty() && !line.starts_with(KUBECTL_S_LAST_WORD));
-        if !ran && stderr.contains("pod does not exist") {
-            bail!(
-                "kubelet says that the agent's pod does not exist; one that was restarted over the cap lets nobody \
-                 into any pod, so run `bilgepump` on the host, as docs/runbook.md shows"
-            );
-        } else if !ran {
-            let said = || format!("cannot run a command in the agent: {}", lines.collect::<Vec<_>>().join("; "));
-            bail!(missing_right(&stderr).unwrap_or_else(said));
-        }
-        let (mut warnings, mut errors) = (Vec::new(), Vec::new());
-        for line in lines {
-            match line.strip_prefix("error: ") {
-                Some(error) => errors.push(error.to_owned()),
-                None => warnings.push(line.to_owned()),
-            }
-        }
-        if code != Some(0) && errors.is_empty() {
-            errors.append(&mut warnings);
-            errors.push(format!("the agent's command ended with status {}", code.unwrap_or(-1)));
-        }
-        let unknown =
-            |error: &&String| error.starts_with("unrecognized subcommand") || error.starts_with("unexpected argument");
-        match (code, errors.iter().find(unknown)) {
-            (Some(2), Some(error)) => bail!(AgentError::TooOld(error.clone())),
-            (Some(2), None) => bail!(AgentError::BadInput(errors.join("; "))),
-            _ => Ok(Answer { node: self.node.clone(), stdout, warnings, errors }),
-        }
-    }
-}
-
-impl Answer {
-    /// With the node's name, which an older agent leaves out.
-    pub fn json(&self) -> Result<Value> {
-        match serde_json::from_str(&self.stdout) {
-            Ok(Value::Object(mut fields)) => {
-                fields.insert("node".into(), self.node.clone().into());
-                Ok(fields.into())
-            }
-            _ if !self.errors.is_empty() => bail!(self.errors.join("; ")),
-            _ => bail!("the agent's answer is not a JSON object"),
-        }
-    }
-
-    /// Passes on the agent's warnings, and returns its errors.
-    pub fn finish(self) -> Shortcomings {
-        self.warnings.iter().for_each(|warning| say(&format!("{}: {warning}", self.node)));
-        self.errors.iter().map(|error| format!("{}: {error}", self.node)).collect()
+        let output = tokio::time::timeout(limit, kubectl.run(&arguments, sink)).await;
+        let output = output.map_err(|_| match sink {
+            Sink::Kept => anyhow!("no answer in {limit:?}"),
+            Sink::Printed => anyhow!("the answer was cut short, since it took more than {limit:?}"),
+        });
+        Answer::read(&self.node, output??, command.contains(&RECEIPT))
     }
 }

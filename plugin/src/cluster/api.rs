@@ -4,7 +4,6 @@ use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -19,9 +18,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::net::unix::pipe::Receiver;
+use tokio::process::{Child, ChildStderr};
 
-use super::kubectl::{Kubectl, Process};
+use super::kubectl::Kubectl;
 use super::objects::List;
 use super::refusal::missing_right;
 
@@ -33,7 +32,7 @@ const LARGEST_ERROR: usize = 64 << 10;
 
 pub struct Api {
     socket: PathBuf,
-    _proxy: Process,
+    _proxy: Child,
     _folder: TempDir,
 }
 
@@ -56,8 +55,7 @@ impl Api {
         let listen = format!("--unix-socket={}", socket.display());
         // Behind Rancher and the like, the server's URL has a path.
         let arguments = ["proxy", &listen, "--append-server-path", "--reject-methods=POST,PUT,PATCH,DELETE"];
-        let mut proxy = kubectl.start(&arguments, Stdio::piped())?;
-        let (stdout, stderr) = proxy.stdout()?.zip(proxy.stderr()?).context("kubectl has no output")?;
+        let (proxy, stdout, stderr) = kubectl.start(&arguments)?;
         let relay = tokio::spawn(relay(stderr));
         let mut lines = BufReader::new(stdout).lines();
         while let Some(line) = lines.next_line().await? {
@@ -137,7 +135,7 @@ async fn collect(body: Incoming, limit: usize) -> Result<Bytes> {
 
 /// Shows a login's prompts, which need not end in a newline. The proxy also logs each request that failed or was
 /// given up, and those are reported where they were made.
-async fn relay(mut stderr: Receiver) {
+async fn relay(mut stderr: ChildStderr) {
     let mut buffer = vec![0; 128 << 10];
     while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
         let text = String::from_utf8_lossy(&buffer[..read]);

@@ -1,14 +1,14 @@
 //! The cluster's nodes, each with its agent.
 
 use std::collections::HashMap;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::agent::{Agent, Answer, NoAgent};
+use super::agent::{Agent, NoAgent};
+use super::answer::{AgentError, Answer, RECEIPT};
 use super::api::{Api, ApiError};
-use super::kubectl::Kubectl;
+use super::kubectl::{Kubectl, Sink};
 use super::objects::{Node, Pod};
 use crate::args::{Format, Options};
 
@@ -77,13 +77,24 @@ impl Fleet {
     /// Runs `bilgepump COMMAND` in the agent's pod.
     pub async fn ask(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
         let limit = self.options.timeout.or(Some(COMMAND_TIMEOUT));
-        agent.exec(&self.kubectl, command, Stdio::piped(), limit).await
+        agent.exec(&self.kubectl, command, Sink::Kept, limit).await
     }
 
-    /// The same, for a command that may take any time.
-    pub async fn run(&self, agent: &Agent, command: &[&str], stdout: Stdio) -> Result<Answer> {
+    /// The same, in the form that `--output` names. Text comes with a receipt, unless the agent is of 0.2.0.
+    pub async fn ask_as_wanted(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
+        if self.wants_json() {
+            return self.ask(agent, &[command, &["--output=json"]].concat()).await;
+        }
+        match self.ask(agent, &[command, &[RECEIPT]].concat()).await {
+            Err(error) if matches!(error.downcast_ref(), Some(AgentError::TooOld)) => self.ask(agent, command).await,
+            answer => answer,
+        }
+    }
+
+    /// Runs a command that may take any time.
+    pub async fn run(&self, agent: &Agent, command: &[&str], sink: Sink) -> Result<Answer> {
         agent
-            .exec(&self.kubectl, command, stdout, self.options.timeout)
+            .exec(&self.kubectl, command, sink, self.options.timeout)
             .await
             .with_context(|| format!("on {}", agent.node))
     }

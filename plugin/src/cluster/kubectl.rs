@@ -1,84 +1,76 @@
 //! Runs kubectl, which knows every way of logging in.
 
 use std::ffi::OsString;
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::process::Stdio;
 
-use anyhow::{Context, Result, bail, ensure};
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe::Receiver;
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+
+use crate::output::LogOutput;
 
 /// More than the JSON of a node with the most records that an agent accepts.
 const MOST_OUTPUT: u64 = 512 << 20;
-const SIGPIPE: i32 = 13;
 
 pub struct Kubectl {
     pub flags: Vec<OsString>,
 }
 
-/// A kubectl that is ended when this is dropped.
-pub struct Process {
-    child: Child,
+/// What becomes of a command's standard output.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sink {
+    Kept,
+    /// Byte for byte, as it comes.
+    Printed,
 }
 
 pub struct Output {
     pub code: Option<i32>,
+    /// Empty if it was printed.
     pub stdout: String,
+    pub stdout_bytes: u64,
     pub stderr: String,
 }
 
 impl Kubectl {
-    /// It keeps our standard input, on which a login may ask for a password.
-    pub fn start(&self, arguments: &[&str], stdout: Stdio) -> Result<Process> {
+    /// It is ended when the child is dropped. It keeps our standard input, on which a login may ask for a password.
+    pub fn start(&self, arguments: &[&str]) -> Result<(Child, ChildStdout, ChildStderr)> {
         let mut command = Command::new("kubectl");
-        let child = command.args(&self.flags).args(arguments).stdout(stdout).stderr(Stdio::piped()).spawn();
-        Ok(Process { child: child.context("cannot run kubectl, which must be on PATH")? })
+        command.args(&self.flags).args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let mut child = command.spawn().context("cannot run kubectl, which must be on PATH")?;
+        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("kubectl has no output")?;
+        Ok((child, stdout, stderr))
     }
 
-    pub async fn run(&self, arguments: &[&str], stdout: Stdio) -> Result<Output> {
-        let mut process = self.start(arguments, stdout)?;
-        let (stdout, stderr) = tokio::try_join!(read_all(process.stdout()?), read_all(process.stderr()?))?;
-        loop {
-            match process.child.try_wait()? {
-                Some(status) if status.signal() == Some(SIGPIPE) => bail!(io::Error::from(io::ErrorKind::BrokenPipe)),
-                Some(status) => return Ok(Output { code: status.code(), stdout, stderr }),
-                None => tokio::time::sleep(Duration::from_millis(5)).await,
-            }
-        }
+    pub async fn run(&self, arguments: &[&str], sink: Sink) -> Result<Output> {
+        let (mut child, stdout, stderr) = self.start(arguments)?;
+        let stdout = async { if sink == Sink::Kept { keep(stdout).await } else { print(stdout).await } };
+        let ((stdout, stdout_bytes), (stderr, _)) = tokio::try_join!(stdout, keep(stderr))?;
+        Ok(Output { code: child.wait().await?.code(), stdout, stdout_bytes, stderr })
     }
 
     /// With no context, as when `--server` stands in for one, it is `default`.
     pub async fn context_namespace(&self) -> Result<String> {
         let view = ["config", "view", "--minify", "--output=jsonpath={.contexts[0].context.namespace}"];
-        let Output { code, stdout, .. } = self.run(&view, Stdio::piped()).await?;
+        let Output { code, stdout, .. } = self.run(&view, Sink::Kept).await?;
         Ok(if code == Some(0) && !stdout.is_empty() { stdout } else { "default".to_owned() })
     }
 }
 
-impl Process {
-    pub fn stdout(&mut self) -> io::Result<Option<Receiver>> {
-        self.child.stdout.take().map(|pipe| Receiver::from_owned_fd(OwnedFd::from(pipe))).transpose()
-    }
-
-    pub fn stderr(&mut self) -> io::Result<Option<Receiver>> {
-        self.child.stderr.take().map(|pipe| Receiver::from_owned_fd(OwnedFd::from(pipe))).transpose()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).ok();
-    }
-}
-
-async fn read_all(pipe: Option<Receiver>) -> Result<String> {
+async fn keep(pipe: impl AsyncRead + Unpin) -> Result<(String, u64)> {
     let mut bytes = Vec::new();
-    if let Some(pipe) = pipe {
-        let read = pipe.take(MOST_OUTPUT).read_to_end(&mut bytes).await?;
-        ensure!((read as u64) < MOST_OUTPUT, "the answer is over {} MiB", MOST_OUTPUT >> 20);
+    let read = pipe.take(MOST_OUTPUT).read_to_end(&mut bytes).await? as u64;
+    ensure!(read < MOST_OUTPUT, "the answer is over {} MiB", MOST_OUTPUT >> 20);
+    Ok((String::from_utf8_lossy(&bytes).into_owned(), read))
+}
+
+/// Kubectl could write to our output itself, but it exits 0 when it cannot, and the bytes would go uncounted.
+async fn print(mut pipe: ChildStdout) -> Result<(String, u64)> {
+    let (mut out, mut buffer, mut bytes) = (LogOutput::new(), vec![0; 64 << 10], 0);
+    while let read @ 1.. = pipe.read(&mut buffer).await? {
+        out.write(&buffer[..read]).await?;
+        out.flush().await?;
+        bytes += read as u64;
     }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok((String::new(), bytes))
 }

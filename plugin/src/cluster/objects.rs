@@ -136,6 +136,12 @@ impl Pod {
         ["Succeeded", "Failed"].contains(&&*self.status.phase)
     }
 
+    /// A static pod has another on its node than its mirror has in the API.
+    pub fn uid_on_node(&self) -> &str {
+        let is_mirror = self.metadata.owner_references.iter().any(|owner| owner.kind == "Node");
+        self.metadata.annotations.get("kubernetes.io/config.mirror").filter(|_| is_mirror).unwrap_or(&self.metadata.uid)
+    }
+
     pub fn container_names(&self) -> Vec<&str> {
         let PodSpec { init_containers, containers, ephemeral_containers, .. } = &self.spec;
         [init_containers, containers, ephemeral_containers].into_iter().flatten().map(|it| &*it.name).collect()

@@ -4,14 +4,23 @@ use anyhow::{Context, Result};
 
 use crate::cluster::Fleet;
 use crate::output::{self, Shortcomings};
+use crate::text::count;
 
 pub async fn run(fleet: &Fleet, node: &str) -> Result<Shortcomings> {
     let (agent, on_node) = (fleet.agent_on(node).await?, || format!("on {node}"));
-    let format = if fleet.wants_json() { "--output=json" } else { "--output=text" };
-    let answer = fleet.ask(&agent, &["doctor", format]).await.with_context(on_node)?;
-    match fleet.wants_json() {
-        true => output::json(&answer.json().with_context(on_node)?)?,
-        false => output::print(&answer.stdout)?,
-    }
+    let mut answer = fleet.ask_as_wanted(&agent, &["doctor"]).await.with_context(on_node)?;
+    let failures = if fleet.wants_json() {
+        let document = answer.json().with_context(on_node)?;
+        output::json(&document)?;
+        document["failures"].as_u64().unwrap_or(0) as usize
+    } else {
+        // An agent of 0.2.0 gives no receipt, but this text ends with the node's name.
+        if !answer.stdout.lines().last().is_some_and(|line| line.starts_with("Node: ")) {
+            answer.require_receipt();
+        }
+        output::print(&answer.stdout)?;
+        answer.stdout.lines().filter(|line| line.starts_with("failure ")).count()
+    };
+    answer.falls_short((failures > 0).then(|| format!("{} failed", count(failures, "check"))));
     Ok(answer.finish())
 }

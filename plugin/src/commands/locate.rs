@@ -41,7 +41,9 @@ pub async fn locate(fleet: &Fleet, request: &PodRequest) -> Result<Located> {
     journals.gaps().iter().for_each(|gap| say(&format!("warning: not searched: {gap}")));
     let entries = journals.entries.iter().filter(|entry| is_of(entry, &name));
     let mut nodes: Vec<String> = entries.map(|entry| field(&entry["node"])).collect();
-    let Some(node) = nodes.pop() else { bail!("neither the API nor a journal that was read has a pod {name}") };
+    let Some(node) = nodes.pop() else {
+        bail!("neither the API nor a journal that was read has a pod {name}; with --node, its files are looked for too")
+    };
     let others = Vec::from_iter(nodes.into_iter().filter(|other| *other != node).collect::<BTreeSet<_>>());
     if !others.is_empty() {
         say(&format!("warning: this is the latest, on {node}; the name was also used on {}", others.join(", ")));

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::args::Selection;
-use crate::cluster::{Agent, ApiError, Fleet, Member, NoAgent};
+use crate::cluster::{Agent, AgentError, ApiError, Fleet, Member, NoAgent};
 use crate::metrics::{Figures, Planned};
 use crate::output::{self, Shortcomings, or_dash, progress};
 use crate::text::{age, causes, count};
@@ -41,6 +41,7 @@ enum State {
     NotRunning,
     Ambiguous,
     Forbidden,
+    TooOld,
     Silent,
 }
 
@@ -72,7 +73,7 @@ async fn scrape(fleet: &Fleet, Agent { namespace, pod, port, .. }: &Agent) -> Re
     let limit = fleet.options.timeout.unwrap_or(TIMEOUT);
     let page = tokio::time::timeout(limit, fleet.api.bytes(&path, &[], LARGEST_PAGE)).await;
     let page = page.map_err(|_| anyhow!("no answer in {limit:?}"))??;
-    Figures::parse(&String::from_utf8_lossy(&page)).context("its port serves something else")
+    Figures::parse(&String::from_utf8_lossy(&page))
 }
 
 impl Row {
@@ -88,6 +89,7 @@ impl Row {
             Some((Some(NoAgent::NotRunning(_)), _)) => State::NotRunning,
             Some((Some(NoAgent::Ambiguous(_)), _)) => State::Ambiguous,
             Some((_, Some(ApiError::Forbidden(_)))) => State::Forbidden,
+            Some(_) if figures.as_ref().is_err_and(anyhow::Error::is::<AgentError>) => State::TooOld,
             Some(_) => State::Silent,
         };
         let error = figures.as_ref().err().map(|error| causes(error.as_ref()));
@@ -112,9 +114,8 @@ impl Row {
         let share = |bytes: u64| format!("{}%", bytes.saturating_mul(100) / figures.limit_bytes);
         let mode = match (figures.collecting, figures.dry_run) {
             (true, _) => "collecting",
-            (false, Some(true)) => "dry run",
-            (false, Some(false)) => "off",
-            (false, None) => "dry run or off",
+            (false, true) => "dry run",
+            (false, false) => "off",
         };
         let youngest = [&figures.youngest_early_removal, &figures.youngest_planned_early];
         let youngest = youngest.into_iter().flatten().min_by_key(|it| it.age_seconds);

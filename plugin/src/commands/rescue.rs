@@ -1,14 +1,13 @@
 //! `rescue`: a sweep on one node, and the wait for its kubelet.
 
 use std::io;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::args::RescueRequest;
-use crate::cluster::{ApiError, Fleet};
+use crate::cluster::{ApiError, Fleet, Sink};
 use crate::output::{self, Shortcomings, field, progress};
 use crate::text::{causes, count, size};
 
@@ -17,13 +16,15 @@ const LISTS: [&str; 2] = ["containers", "sandboxes"];
 pub async fn run(fleet: &Fleet, RescueRequest { node, set, wait }: &RescueRequest) -> Result<Shortcomings> {
     let agent = fleet.agent_on(node).await?;
     let settings: Vec<String> = set.iter().map(|setting| format!("--set={setting}")).collect();
-    // The first is what `--no-dry-run` stands for, in the form that every agent knows.
-    let mut command = vec!["sweep", "--output=json", "--set=gc.dry_run=false"];
+    // `--no-dry-run` would win over a `--set` that asks for a dry run.
+    let decided = set.iter().any(|setting| setting.split('=').next().is_some_and(|key| key.contains("dry_run")));
+    let mut command = vec!["sweep", "--output=json", if decided { "--set=gc.dry_run=false" } else { "--no-dry-run" }];
     command.extend(settings.iter().map(String::as_str));
     let bar = progress(&format!("Sweeping {node}"), None);
-    let answer = fleet.run(&agent, &command, Stdio::piped()).await?;
+    let mut answer = fleet.run(&agent, &command, Sink::Kept).await?;
     drop(bar);
     let mut sweep = answer.json().with_context(|| format!("on {node}"))?;
+    answer.falls_short(sweep["problems"].as_array().into_iter().flatten().map(field));
     let mut shortcomings = answer.finish();
     if !fleet.wants_json() {
         print(&sweep)?;

@@ -1,6 +1,5 @@
 //! Asks both the runtime and the journal, and answers from whichever has the pod.
 
-use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::io::{self, Write};
 
@@ -10,6 +9,7 @@ use tracing::warn;
 
 use super::held::Held;
 use super::removed::{LogState, Removed, Superseded};
+use crate::cli::log_attempts::LoggedPod;
 use crate::cli::log_files::LogFolder;
 use crate::cli::output::{Out, Shortcomings, node_label};
 use crate::cli::pod_name::{PodArgs, PodName};
@@ -32,6 +32,9 @@ struct Document<'a> {
     /// Those that are here, and then those that went. The newest is first.
     pods: Vec<Answer>,
     problems: &'a [String],
+    /// The UID of the pod that `logs` means by the name.
+    #[serde(skip)]
+    last_logged: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -41,9 +44,6 @@ struct Answer {
     removed: Option<Removed>,
     superseded: Option<Superseded>,
     logs: Vec<LogState>,
-    /// Whether `logs` means this pod by the name.
-    #[serde(skip)]
-    is_last_in_journal: bool,
 }
 
 pub async fn run(config: &Config, access: Access, pod: &PodArgs, out: &mut Out) -> Result<Shortcomings> {
@@ -65,30 +65,38 @@ pub async fn run(config: &Config, access: Access, pod: &PodArgs, out: &mut Out) 
     };
     let mut problems: Vec<String> = runtime_gap.into_iter().chain(journal_gap).collect();
     let complete = problems.is_empty();
-    let pods =
-        answers(name, pass.as_ref().ok(), history.map(|history| PodHistory::group(history.entries)).ok(), config);
+    let journal = PodHistory::group(history.map(|history| history.entries).unwrap_or_default());
+    let folder = LogFolder::find(config);
+    let logged = LoggedPod::gather(&journal, folder.pods_named(name).unwrap_or_default());
+    let last_logged = logged.last().filter(|pod| !pod.last_attempts().is_empty()).map(|pod| pod.uid.clone());
+    let pods = answers(name, pass.as_ref().ok(), &journal, &folder, config);
     if pods.iter().any(|pod| pod.here.is_some()) {
         problems.extend(pass.ok().and_then(|pass| pass.no_proof).map(|why| format!("there is no proof: {why}")));
     }
     problems.iter().for_each(|problem| warn!("{problem}"));
 
     let node = node.as_deref();
-    let document = Document { node, name, paused: config.pause.as_ref(), complete, pods, problems: &problems };
+    let document =
+        Document { node, name, paused: config.pause.as_ref(), complete, pods, problems: &problems, last_logged };
     if out.wants_json() { out.json(&document) } else { document.print(out) }?;
     Ok(document.pods.is_empty().then(|| document.unknown()).into_iter().collect())
 }
 
-fn answers(name: PodName<'_>, pass: Option<&Pass>, journal: Option<Vec<PodHistory>>, config: &Config) -> Vec<Answer> {
-    let folder = LazyCell::new(|| LogFolder::find(config));
-    let from_journal = |(position, pod): (usize, &PodHistory)| Answer {
+fn answers(
+    name: PodName<'_>,
+    pass: Option<&Pass>,
+    journal: &[PodHistory],
+    folder: &LogFolder,
+    config: &Config,
+) -> Vec<Answer> {
+    let from_journal = |pod: &PodHistory| Answer {
         uid: pod.uid.clone(),
         here: None,
         removed: Removed::of(pod),
         superseded: Superseded::of(pod),
-        logs: pod.last_attempts().into_iter().map(|container| LogState::of(container, &folder)).collect(),
-        is_last_in_journal: position == 0,
+        logs: pod.last_attempts().into_iter().map(|container| LogState::of(container, folder)).collect(),
     };
-    let mut answers: Vec<Answer> = journal.iter().flatten().rev().enumerate().map(from_journal).collect();
+    let mut answers: Vec<Answer> = journal.iter().rev().map(from_journal).collect();
     let Some(pass) = pass else { return answers };
 
     let mut held: Vec<_> = pass.inventory.pods.iter().enumerate().filter(|(_, pod)| name.names(pod.name)).collect();
@@ -97,7 +105,7 @@ fn answers(name: PodName<'_>, pass: Option<&Pass>, journal: Option<Vec<PodHistor
         let (uid, here) = (pod.name.uid.clone(), Some(Held::of(&pass.plan.verdict(position), pass, config)));
         let answer = match answers.iter().position(|answer| answer.uid == uid) {
             Some(position) => Answer { here, ..answers.remove(position) },
-            None => Answer { uid, here, removed: None, superseded: None, logs: Vec::new(), is_last_in_journal: false },
+            None => Answer { uid, here, removed: None, superseded: None, logs: Vec::new() },
         };
         answers.insert(0, answer);
     }
@@ -124,7 +132,9 @@ impl Document<'_> {
             facts.extend(pod.here.iter().flat_map(Held::facts));
             facts.extend(pod.removed.iter().flat_map(Removed::facts));
             facts.extend(pod.superseded.iter().map(Superseded::fact));
-            facts.extend(pod.logs.iter().map(|log| log.fact(pod.is_last_in_journal.then_some(&name))));
+            let is_last = self.last_logged == Some(pod.uid.text());
+            let which = if is_last { name.clone() } else { format!("{name} --uid {}", pod.uid) };
+            facts.extend(pod.logs.iter().map(|log| log.fact(&which)));
             for (label, text) in facts {
                 writeln!(out, "  {:11}{}", format!("{label}:"), printable(&text))?;
             }
@@ -134,6 +144,11 @@ impl Document<'_> {
 
     fn unknown(&self) -> String {
         let (name, node) = (self.name, node_label(self.node));
+        if self.last_logged.is_some() {
+            return format!(
+                "found no record of {name} on node {node}, but `bilgepump logs {name}` finds its log files"
+            );
+        }
         if !self.complete {
             return format!("found nothing of {name} on node {node}, but not everything could be read");
         }

@@ -96,18 +96,14 @@ pub struct LogState {
 
 impl LogState {
     pub fn of(container: &RemovedContainer, folder: &LogFolder) -> Self {
-        let problem = folder.open(container).err().map(|error| causes(error.as_ref()));
+        let problem = folder.open(container.log_path.as_ref()).err().map(|error| causes(error.as_ref()));
         Self { container: container.name.clone(), attempt: container.attempt, readable: problem.is_none(), problem }
     }
 
-    /// `pod` is the name by which `logs` finds this pod, which it does only for the last of that name.
-    pub fn fact(&self, pod: Option<&str>) -> (&'static str, String) {
+    /// `pod` is the arguments by which `logs` finds this pod.
+    pub fn fact(&self, pod: &str) -> (&'static str, String) {
         let Self { container, attempt, .. } = self;
-        let state = match (&self.problem, pod) {
-            (Some(problem), _) => problem.clone(),
-            (None, Some(pod)) => format!("`bilgepump logs {pod} -c {container}` prints it"),
-            (None, None) => "its file is there, and `bilgepump history -o json` has the path".to_owned(),
-        };
+        let state = self.problem.clone().unwrap_or_else(|| format!("`bilgepump logs {pod} -c {container}` prints it"));
         ("Log", format!("{container}, attempt {attempt}: {state}"))
     }
 }

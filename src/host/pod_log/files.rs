@@ -1,4 +1,4 @@
-//! The files of one container's log: the current one, and those that kubelet has rotated.
+//! Finds a pod's logs, and the files of one log: the current one, and those that kubelet has rotated.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -7,9 +7,76 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
+use jiff::Timestamp;
 
 use super::print::{Printed, View, print, start_of_tail};
 use crate::file::naming;
+
+/// A folder `NAMESPACE_POD_UID`.
+pub struct PodFolder {
+    pub uid: String,
+    pub made_at: Option<Timestamp>,
+    pub logs: Vec<FoundLog>,
+}
+
+/// A `CONTAINER/ATTEMPT.log` in it, of which perhaps only rotated files are left.
+pub struct FoundLog {
+    pub container: String,
+    pub attempt: u32,
+    pub path: PathBuf,
+    /// Of its oldest file.
+    pub made_at: Option<Timestamp>,
+}
+
+impl PodFolder {
+    /// Those of the pods that have had this name. A link to a folder is not followed.
+    pub fn find(root: &Path, namespace: &str, pod: &str) -> io::Result<Vec<Self>> {
+        let (prefix, mut found) = (format!("{namespace}_{pod}_"), Vec::new());
+        for (name, folder) in entries(root)? {
+            let uid = name.strip_prefix(&prefix).filter(|uid| !uid.contains('_'));
+            let Some(uid) = uid.filter(|_| is_folder(&folder)) else { continue };
+            let mut logs = Vec::new();
+            for (container, folder) in entries(&folder)?.into_iter().filter(|(_, path)| is_folder(path)) {
+                let files = entries(&folder)?.into_iter();
+                let mut files: Vec<_> =
+                    files.filter_map(|(name, file)| Some((attempt_of(&name)?, made_at(&file)))).collect();
+                files.sort_unstable();
+                files.dedup_by_key(|(attempt, _)| *attempt);
+                logs.extend(files.into_iter().map(|(attempt, made_at)| {
+                    let path = folder.join(format!("{attempt}.log"));
+                    FoundLog { container: container.clone(), attempt, path, made_at }
+                }));
+            }
+            found.push(Self { uid: uid.to_owned(), made_at: made_at(&folder), logs });
+        }
+        Ok(found)
+    }
+}
+
+/// Each name with its path. A folder that has gone has none, since kubelet may delete it at any time.
+fn entries(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+    let entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries.map_err(naming(folder))?,
+    };
+    Ok(entries.iter().filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path()))).collect())
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| it.is_dir())
+}
+
+/// Not every filesystem has a time of birth, and the last write then has to do.
+fn made_at(path: &Path) -> Option<Timestamp> {
+    let metadata = path.symlink_metadata().ok()?;
+    [metadata.created(), metadata.modified()].into_iter().flatten().min()?.try_into().ok()
+}
+
+fn attempt_of(file_name: &str) -> Option<u32> {
+    let (digits, suffix) = file_name.split_once(".log")?;
+    let attempt = digits.parse().ok().filter(|attempt: &u32| attempt.to_string() == digits);
+    attempt.filter(|_| suffix.is_empty() || is_rotation(suffix))
+}
 
 pub struct Log {
     folder: PathBuf,
@@ -70,13 +137,16 @@ impl Log {
 }
 
 /// Kubelet renames `0.log` to `0.log.20260102-030405`, and later compresses that by way of a `.tmp`.
+fn is_rotation(suffix: &str) -> bool {
+    jiff::civil::DateTime::strptime(".%Y%m%d-%H%M%S", suffix.strip_suffix(".gz").unwrap_or(suffix)).is_ok()
+}
+
 fn rotated(current: &Path) -> Vec<PathBuf> {
     /// Far more than any `containerLogMaxFiles`, and few enough to hold open.
     const MOST: usize = 256;
     let is_rotated = |path: &PathBuf| {
         let suffix = path.to_str().zip(current.to_str()).and_then(|(path, current)| path.strip_prefix(current));
-        let time = suffix.map(|suffix| suffix.strip_suffix(".gz").unwrap_or(suffix));
-        time.is_some_and(|time| jiff::civil::DateTime::strptime(".%Y%m%d-%H%M%S", time).is_ok())
+        suffix.is_some_and(is_rotation)
     };
     let entries = current.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_rotated).collect();

@@ -4,6 +4,6 @@ mod files;
 mod folders;
 mod print;
 
-pub use files::Log;
+pub use files::{Log, PodFolder};
 pub use folders::{Disk, LogRoot, Space};
 pub use print::{Printed, View};
