@@ -28,3 +28,17 @@ fn bad_usage_exits_2_before_kubectl_is_needed_and_a_missing_kubectl_is_named() {
         assert!(ran.status.code() == Some(code) && said.contains(words), "{arguments}: {said}");
     }
 }
+
+#[test]
+fn every_flag_and_argument_has_its_text_in_the_help() {
+    for command in ["", "nodes", "why", "logs", "history", "doctor", "rescue"] {
+        let help = Command::new(PLUGIN).args(command.split_whitespace()).arg("--help").output().unwrap().stdout;
+        let help = String::from_utf8(help).unwrap();
+        assert!(help.contains("--disable-compression"));
+        let lines: Vec<&str> = help.lines().collect();
+        for pair in lines.windows(2).filter(|pair| pair[0].trim_start().starts_with(['-', '<'])) {
+            let (beside, below) = (pair[0].trim().contains("  "), pair[1].strip_prefix("          "));
+            assert!(beside || below.is_some_and(|text| !text.trim().is_empty()), "{command}: {}", pair[0]);
+        }
+    }
+}

@@ -4,7 +4,7 @@
 //! the files. So the journal and the pod log folder are read as one list.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
@@ -37,8 +37,11 @@ impl LoggedPod {
     /// The pod that started last comes last.
     pub fn gather(journal: &[PodHistory], folders: Vec<PodFolder>) -> Vec<Self> {
         let mut by_uid = BTreeMap::<String, Self>::new();
-        for PodFolder { uid, made_at, logs } in folders {
-            let pod = by_uid.entry(uid).or_default();
+        for PodFolder { path, uid, made_at, logs } in folders {
+            // The runtime's word on whose logs these are counts for more than the folder's name.
+            let owner =
+                journal.iter().find(|pod| pod.containers().any(|it| Path::new(&it.log_path).starts_with(&path)));
+            let pod = by_uid.entry(owner.map_or(uid, |owner| owner.uid.text())).or_default();
             pod.folder_made_at = made_at;
             for log in logs {
                 let (container, number, path, started_at) = (log.container, log.attempt, log.path, log.made_at);

@@ -1,9 +1,11 @@
 //! `kubectl bilgepump`.
 
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
+use std::process::{Command, Stdio};
 
+use k8s_cri::v1;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -11,10 +13,10 @@ use crate::deploy::{await_agent, load_image, manifest_at_once};
 use crate::support::cluster::{Cluster, container, pod};
 use crate::support::cri::{Shape, uid_of};
 use crate::support::node::ROOT;
-use crate::support::process::{Daemon, Process, Ran, plugin, run};
-use crate::support::sim::fleet::{Fleet, agent_pod, page_of, shell_words};
+use crate::support::process::{Process, Ran, plugin, run, run_on_a_full_disk, run_unread};
+use crate::support::sim::fleet::{Fleet, agent_pod, page_of};
 use crate::support::sim::{CRI_O, Pod, Sim};
-use crate::support::{CAP, eventually, until};
+use crate::support::{CAP, TOKIO, eventually, until};
 
 const GONE: &str = "unable to retrieve container logs for ";
 
@@ -28,16 +30,21 @@ fn sunk() -> Sim {
     sim
 }
 
-/// Moves the journal's logs into the simulated node's folder. Each holds its container's name.
+/// Moves the journal's logs into the simulated node's folder, laid out as by kubelet. Each holds its container's name.
 fn write_logs(sim: &Sim) {
-    let (journal, folder) = (sim.path("state/journal.jsonl"), sim.path("pods"));
-    let text = std::fs::read_to_string(&journal).unwrap().replace("/var/log/pods", folder.to_str().unwrap());
-    std::fs::write(journal, text).unwrap();
-    for container in sim.journal().iter().flat_map(|entry| entry["containers"].as_array().unwrap()) {
-        let (path, name) = (Path::new(container["log_path"].as_str().unwrap()), container["name"].as_str().unwrap());
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, format!("2026-01-02T03:04:05Z stdout F \x1b[1m{name}\n")).unwrap();
+    let mut journal = String::new();
+    for mut entry in sim.journal() {
+        let pod = ["namespace", "pod", "uid"].map(|field| entry[field].as_str().unwrap()).join("_");
+        for container in entry["containers"].as_array_mut().unwrap() {
+            let name = container["name"].as_str().unwrap();
+            let path = sim.path(&format!("pods/{pod}/{name}/0.log"));
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(&path, format!("2026-01-02T03:04:05Z stdout F \x1b[1m{name}\n")).unwrap();
+            container["log_path"] = json!(path);
+        }
+        journal += &format!("{entry}\n");
     }
+    std::fs::write(sim.path("state/journal.jsonl"), journal).unwrap();
 }
 
 /// The API's object for one of the simulated node's pods, in the namespace `batch`.
@@ -118,7 +125,7 @@ fn through_the_real_kubectl_a_thousand_nodes_of_which_fifty_hang_give_a_thousand
 #[test]
 fn a_pod_that_only_looks_like_the_agent_is_not_used_and_of_two_agents_neither() {
     let fleet = Fleet::new();
-    fleet.add_scripted("n1", "echo from the agent");
+    fleet.add_scripted("n1", "echo from the agent; echo receipt: 15 bytes, exit status 0 >&2");
     fleet.add_node("n2");
     for node in ["n1", "n2"] {
         let [mut no_host, mut no_owner] = ["a", "b"].map(|name| agent_pod("tenant", name, node));
@@ -138,13 +145,13 @@ fn a_pod_that_only_looks_like_the_agent_is_not_used_and_of_two_agents_neither() 
     assert_eq!(fleet.plugin("nodes -o json").exits(1).json()["nodes"][0]["agent"], "ambiguous");
     fleet.plugin("doctor n1 --agent-namespace ops").ok();
     let execs: Vec<String> = fleet.calls().into_iter().filter(|call| call.starts_with("exec")).collect();
-    assert_eq!(execs, ["exec --namespace ops agent-n1 --container bilgepump -- bilgepump doctor --output=text"; 2]);
+    assert_eq!(execs, ["exec --namespace ops agent-n1 --container bilgepump -- bilgepump doctor --receipt"; 2]);
 }
 
 #[test]
 fn every_kubectl_gets_the_login_s_flags_and_a_403_names_the_right() {
     let fleet = Fleet::new();
-    fleet.add_scripted("n1", r#"echo '{"entries": []}'"#);
+    fleet.add_scripted("n1", r#"echo '{"node": "n1", "entries": []}'"#);
     fleet.plugin("--as-group a --context prod history --as ann --as-group b --insecure-skip-tls-verify").ok();
     let flags = "--context=prod --as-group=a --as=ann --as-group=b --insecure-skip-tls-verify=true ";
     assert_eq!(fleet.calls().iter().map(|call| call.starts_with(flags)).collect::<Vec<_>>(), [true; 3]);
@@ -173,7 +180,9 @@ fn the_proxy_s_folder_is_private_and_both_are_gone_after_any_exit() {
             nodes.signal(signal);
         }
         assert_eq!(nodes.wait(), Some(1));
-        assert!(!folder.exists() && !Path::new("/proc").join(pid).exists(), "{signal:?}");
+        assert!(!folder.exists(), "{signal:?}");
+        // Nor has a process that is yet to be reaped a program.
+        until("the proxy has ended", || std::fs::read_link(format!("/proc/{pid}/exe")).is_err());
     }
 }
 
@@ -181,8 +190,11 @@ fn the_proxy_s_folder_is_private_and_both_are_gone_after_any_exit() {
 fn what_an_agent_says_stays_text_and_its_exit_code_is_kept() {
     let fleet = Fleet::new();
     let entry = r#"{"namespace": "batch", "pod": "a\u001b[2J\u009b\u202e"}"#;
-    fleet.add_scripted("n1", r"printf 'a\033[2J\n'; printf 'b\033[2J\nerror: 1 check failed\n' >&2; exit 1");
-    fleet.add_scripted("n2", &format!(r#"printf %s '{{"entries": [{entry}]}}'"#));
+    fleet.add_scripted(
+        "n1",
+        r"printf 'a\033[2J\n'; printf 'b\033[2J\nerror: 1 check failed\nreceipt: 6 bytes, exit status 1' >&2",
+    );
+    fleet.add_scripted("n2", &format!(r#"printf %s '{{"node": null, "entries": [{entry}]}}'"#));
     fleet.add_scripted("n3", "echo 'error: gc.retentoin: unknown key' >&2; exit 2");
     let doctor = fleet.plugin("doctor n1").exits(1);
     assert_eq!([doctor.stdout, doctor.stderr], ["a\\u{1b}[2J\n", "n1: b\\u{1b}[2J\nerror: n1: 1 check failed\n"]);
@@ -236,7 +248,7 @@ fn logs_asks_the_agent_only_for_what_was_collected_of_this_very_pod() {
     fleet.plugin("logs job -c other").exits(1).says("it has step-0, step-1");
 
     fleet.objects().logs.clear();
-    assert_eq!(fleet.plugin("logs job").exits(1).says("the journal of n1 does not have it").stdout, "");
+    assert_eq!(fleet.plugin("logs job").exits(1).says(GONE).says("n1: the journal has no pod batch/job").stdout, "");
     sim.bilgepump("sweep").ok();
     write_logs(&sim);
     assert_eq!(fleet.plugin("logs job --all-containers").ok().stdout, "\x1b[1mstep-0\n\x1b[1mstep-1\n");
@@ -274,41 +286,142 @@ fn rescue_sweeps_in_spite_of_a_dry_run_and_succeeds_only_once_the_node_is_ready(
     assert!(!stuck.stdout.contains("is Ready"));
 }
 
-/// `tests/released/answers` has what the agent of commit f285029 answered, in a file for each command line. With
-/// `BILGEPUMP_RECORD=BINARY`, that binary answers, and the files are written anew.
-#[test]
-fn every_command_copes_with_a_released_agent() {
-    let (fleet, sim, folder) = (Fleet::new(), sunk(), PathBuf::from(format!("{ROOT}/tests/released/answers")));
-    let (binary, mut record) = (std::env::var("BILGEPUMP_RECORD").ok(), String::new());
-    if let Some(binary) = &binary {
-        let agent = shell_words(&sim.command(""), Some(binary));
-        let daemon =
-            Daemon::start_settling(Command::new("sh").args(["-c", &format!("exec {agent} run \"$@\""), "sh"]), None);
-        daemon.http.await_metric("last_success_timestamp_seconds", |time| time > 0.0);
-        std::fs::write(folder.join("metrics"), daemon.http.get("/metrics").unwrap().1).unwrap();
-        record = format!(
-            r#"{agent} "$@" >"$FLEET/out" 2>"$FLEET/err"; echo "exit $?" >"$file"
-               sed 's/^/out /' "$FLEET/out" >>"$file"; sed 's/^/err /' "$FLEET/err" >>"$file""#
-        ) + &format!("\nsed -i 's,{},/var/log,' \"$file\"", sim.dir.path().display());
-    }
-    let name = format!(r#"file="{}/$(printf %s "$*" | tr -cs a-z0-9 -)""#, folder.display());
-    let replay = r#"sed -n 's/^out //p' "$file"; sed -n 's/^err //p' "$file" >&2; $(head -1 "$file" || echo exit 9)"#;
-    fleet.add_scripted("n1", &[&name, &record, replay].join("\n"));
-    fleet.objects().pages.insert("agent-n1".into(), Some(std::fs::read_to_string(folder.join("metrics")).unwrap()));
-    fleet.objects().pods.push(api_pod(&sim, "n1", "old"));
+/// A node on which batch/job has been collected, and whose agent is reached through this script.
+fn with_a_collected_pod(script: &str) -> (Fleet, Sim) {
+    let (fleet, sim) = (Fleet::new(), Sim::new(CRI_O));
+    sim.configure(format!("kubelet.pod_logs_dir = {:?}", sim.path("pods")));
+    sim.world().add("job", Pod { containers: 2, ..Pod::old() });
+    fleet.add_wrapped("n1", &sim, script);
+    fleet.objects().pods.push(api_pod(&sim, "n1", "job"));
+    sim.bilgepump("sweep").ok();
+    write_logs(&sim);
+    (fleet, sim)
+}
 
-    let nodes = fleet.plugin("nodes").ok();
-    assert_eq!(row(&nodes, "n1"), "n1 Ready 112% 112% dry run or off 13 (12 early) - - over the cap");
-    fleet.plugin("rescue n1").ok().says("Removed 13 pods on n1").says("n1 is Ready");
-    if binary.is_some() {
-        write_logs(&sim);
+#[test]
+fn an_answer_that_was_cut_is_no_success_though_kubectl_exits_0() {
+    let commands = ["logs job", "logs job --all-containers", "why job", "why job -o json", "history --node n1"];
+    for script in [r#"agent "$@" | head -c 5"#, r#"agent "$@" 2>/dev/null | head -c 5"#, "exit 0"] {
+        let (fleet, _sim) = with_a_collected_pod(script);
+        for command in commands.into_iter().chain(["rescue n1"]) {
+            fleet.plugin(command).exits(1).says("was cut short");
+        }
     }
-    fleet.plugin("why old").ok().says("batch/old was collected on n1 at").says("Reason: retention.");
-    fleet.plugin("why recent --node n1").ok().says("batch/recent stays on n1. Reason: retention. It ended 60m ago.");
-    assert_eq!(fleet.plugin("why recent --node n1 -o json").ok().json()["verdicts"][0]["verdict"], "keep");
-    assert_eq!(fleet.plugin("logs old").ok().stdout, "\x1b[1mstep-0\n");
-    assert_eq!(column(&fleet.plugin("history -o json").ok().json()["entries"], "node"), ["n1"]);
-    fleet.plugin("history --owner nightly").exits(1).says("n1: the agent is too old for this");
+
+    // As `kubectl exec` does when its connection breaks, this loses the agent's errors and its exit status.
+    let (fleet, _sim) = with_a_collected_pod(r#"agent "$@" 2>/dev/null; exit 0"#);
+    fleet.plugin("logs job").exits(1).says("was cut short");
+    fleet.plugin("why absent --node n1").exits(1);
+    fleet.plugin("why absent --node n1 -o json").exits(1).says("found nothing of batch/absent");
+    fleet.add_scripted("n2", r#"echo '{"node": "n2", "failures": 2, "problems": ["cannot remove a pod"]}'"#);
+    fleet.plugin("doctor n2 -o json").exits(1).says("n2: 2 checks failed");
+    fleet.plugin("doctor n2").exits(1).says("was cut short");
+    fleet.plugin("rescue n2").exits(1).says("n2: cannot remove a pod");
+}
+
+#[test]
+fn a_log_that_kubelet_cut_or_replaced_with_an_error_is_no_success() {
+    let (fleet, _sim) = with_a_collected_pod("exit 1");
+    let log = "the same\n".repeat(10);
+    fleet.objects().logs.insert("job/step-0".into(), log.clone());
+    assert_eq!(fleet.plugin("logs job").ok().stdout, log);
+    assert_eq!(fleet.plugin("logs job --tail 1 --timestamps").ok().stdout, "2026-01-02T03:04:05.000000009Z the same\n");
+    run_on_a_full_disk(&mut fleet.command("logs job")).exits(1).says("was cut short");
+    for (words, flags) in [("", ""), ("", "--tail 5"), ("2026-01-0", ""), ("failed to read log file", "")] {
+        fleet.objects().logs_stop = Some((3, words));
+        let cut = fleet.plugin(&format!("logs job {flags}")).exits(1).says("the log was cut short").says(words);
+        assert_eq!(cut.stdout, "the same\n".repeat(3));
+    }
+    fleet.objects().logs_stop = Some((0, "failed to try resolving symlinks"));
+    assert_eq!(fleet.plugin("logs job").exits(1).says("resolving symlinks").stdout, "");
+}
+
+#[test]
+fn the_plugin_s_closed_pipe_ends_the_output_and_hides_no_failure() {
+    let (fleet, sim) = with_a_collected_pod(r#"agent "$@""#);
+    for command in ["logs job --all-containers", "why job", "history -o json", "rescue n1"] {
+        run_unread(&mut fleet.command(command)).ok();
+        run_on_a_full_disk(&mut fleet.command(command)).exits(1).says("the output was cut short");
+    }
+    fleet.add_scripted("n2", "exec yes");
+    run_unread(&mut fleet.command("logs endless --node n2")).ok();
+
+    fleet.add_scripted("n3", "exit 1");
+    fleet.set_ready("n1", false);
+    std::fs::remove_dir_all(sim.path(&format!("pods/batch_job_{}/step-1", uid_of("job")))).unwrap();
+    for (command, words) in [
+        ("nodes --timeout 10ms", "could not be read"),
+        ("history -l pool=n --timeout 2s", "n3"),
+        ("why absent --node n1 -o json", "knows nothing"),
+        ("rescue n1 --wait 0s", "not Ready"),
+        ("logs job --all-containers", "is gone"),
+    ] {
+        run_unread(&mut fleet.command(command)).exits(1).says(words);
+    }
+    fleet.objects().pods.retain(|pod| pod["metadata"]["name"] != "job");
+    run_unread(&mut fleet.command("logs job --all-containers --node n1")).exits(1).says("is gone");
+}
+
+#[test]
+fn the_plugin_finds_a_log_that_the_journal_lacks() {
+    let (fleet, sim) = with_a_collected_pod(r#"agent "$@""#);
+    let later = sim.path("pods/batch_job_later/step-0/0.log");
+    std::fs::create_dir_all(later.parent().unwrap()).unwrap();
+    std::fs::write(later, "2026-01-02T03:04:05Z stdout F later\n").unwrap();
+    assert_eq!(fleet.plugin("logs job").ok().stdout, "\x1b[1mstep-0\n");
+    fleet.objects().pods.last_mut().unwrap()["metadata"]["uid"] = "later".into();
+    assert_eq!(fleet.plugin("logs job").ok().stdout, "later\n");
+
+    std::fs::remove_dir_all(sim.path("state")).unwrap();
+    let mut mirror = fleet.objects().pods.pop().unwrap();
+    mirror["metadata"]["ownerReferences"] = json!([{"kind": "Node"}]);
+    mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": uid_of("job")});
+    fleet.plugin("logs job").exits(1).says("with --node");
+    assert_eq!(fleet.plugin("logs job --node n1").ok().stdout, "later\n");
+    fleet.objects().pods.push(mirror);
+    assert_eq!(fleet.plugin("logs job --all-containers").ok().stdout, "\x1b[1mstep-0\n\x1b[1mstep-1\n");
+}
+
+#[test]
+fn with_an_agent_of_0_2_0_only_what_shows_itself_to_be_whole_is_a_success() {
+    let refuses = r#"case "$*" in *--receipt*) echo "error: unexpected argument '--receipt' found" >&2; exit 2; esac"#;
+    let (fleet, _sim) = with_a_collected_pod(&format!("{refuses}; agent \"$@\""));
+    let unconfirmed = |command| fleet.plugin(command).exits(1).says("too old to confirm that this answer is whole");
+    assert_eq!(unconfirmed("logs job -c step-1").stdout, "\x1b[1mstep-1\n");
+    unconfirmed("why job").says("was collected on");
+    for command in ["why job -o json", "history", "rescue n1"] {
+        fleet.plugin(command).ok();
+    }
+    fleet.objects().pods.last_mut().unwrap()["metadata"]["uid"] = "of-a-later-pod".into();
+    assert_eq!(fleet.plugin("logs job").exits(1).says("the journal of n1 does not have it").stdout, "");
+
+    for (node, text) in [("n2", "ok  a\nNode: n2"), ("n3", "failure  a\nNode: n3"), ("n4", "ok  a")] {
+        fleet.add_scripted(node, &format!("{refuses}; echo '{text}'"));
+    }
+    fleet.plugin("doctor n2").ok();
+    fleet.plugin("doctor n3").exits(1).says("1 check failed");
+    unconfirmed("doctor n4");
+}
+
+#[test]
+fn an_agent_that_is_too_old_gets_one_error() {
+    let fleet = Fleet::new();
+    let refusal = "echo \"error: unexpected argument '$2' found\" >&2; exit 2";
+    fleet.add_scripted("n1", &format!(r#"case $1 in history) echo '{{"entries": []}}' ;; *) {refusal}; esac"#));
+    fleet.objects().pages.insert("agent-n1".into(), Some("bilgepump_list_limit_bytes 16777216\n".into()));
+    for command in ["why job --node n1", "logs job --node n1", "history --node n1", "rescue n1"] {
+        let said = fleet.plugin(command).exits(1).stderr;
+        assert_eq!(said, "error: on n1: the agent is too old for this plugin; upgrade it\n");
+    }
+    assert_eq!(fleet.plugin("nodes -o json").exits(1).says("upgrade it").json()["nodes"][0]["agent"], "too_old");
+}
+
+#[test]
+fn a_rescue_that_is_asked_for_a_dry_run_removes_nothing() {
+    let (fleet, sim) = (Fleet::new(), sunk());
+    fleet.add_simulated("n1", &sim);
+    fleet.plugin("rescue n1 --set gc.dry_run=true").exits(1).says("n1 is not rescued");
+    assert!(!sim.world().was_touched());
 }
 
 #[test]
@@ -338,6 +451,50 @@ fn sink(cluster: &Cluster, first: usize) {
     }
 }
 
+fn plugin_in(cluster: &Cluster, arguments: &str) -> Command {
+    let line = format!("PATH=/run/plugins:$PATH kubectl bilgepump {arguments} --kubeconfig /etc/kubernetes/admin.conf");
+    let mut command = cluster.command("sh");
+    command.args(["-c", &line]);
+    command
+}
+
+/// The log has 9 MB, and the runtime splits its last line. Its pod's records are gone afterwards.
+fn a_long_log_is_whole_or_said_to_be_cut(cluster: &Cluster) {
+    let script = "yes $(printf %0999d 0) | head -9000; printf %040000d 1; echo";
+    cluster.create(&[pod("long", "Never", &[container("main", script)])]);
+    cluster.await_dead("long");
+    let (whole, logs) = (cluster.kubectl("logs long").bytes, || plugin_in(cluster, "logs long"));
+    assert_eq!(whole.len(), 9_040_001);
+    for tail in ["--tail 1", "--tail 2", "--tail 4 --timestamps"] {
+        let arguments = format!("logs long {tail}");
+        assert!(run(&mut plugin_in(cluster, &arguments)).ok().bytes == cluster.kubectl(&arguments).bytes, "{tail}");
+    }
+    let under_a_restart_of = |service: &str| {
+        assert!(run(&mut logs()).ok().bytes == whole);
+        run_unread(&mut logs()).ok();
+        run_on_a_full_disk(&mut logs()).exits(1).says("was cut short");
+        let mut slow = logs().stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        slow.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        cluster.start(service, &[]);
+        let rest = slow.wait_with_output().unwrap();
+        let said = String::from_utf8_lossy(&rest.stderr);
+        eprintln!("DEBUG {service} {} {said}", rest.stdout.len());
+        // The sockets on the way may have held all of it.
+        match rest.status.code() {
+            Some(0) => assert!(rest.stdout == whole[1..], "{service}: exit 0 with {} bytes", rest.stdout.len()),
+            code => assert!(code == Some(1) && said.contains("was cut short"), "{service}: {said}"),
+        }
+        until("the agent answers", || run(&mut plugin_in(cluster, "why job")).code == Some(0));
+    };
+    under_a_restart_of("kubelet");
+
+    // As `crictl rmp` does, so that the journal knows nothing of it.
+    let pod_sandbox_id = cluster.sandboxes_of("long").remove(0).id;
+    TOKIO.block_on(cluster.cri().client().remove_pod_sandbox(v1::RemovePodSandboxRequest { pod_sandbox_id })).unwrap();
+    cluster.kubectl("logs long").says(GONE);
+    ["kubelet", "containerd"].into_iter().for_each(under_a_restart_of);
+}
+
 #[test]
 #[ignore = "real node"]
 fn from_kubectl_alone_a_tenant_is_answered_and_a_node_in_a_dry_run_is_rescued() {
@@ -347,13 +504,10 @@ fn from_kubectl_alone_a_tenant_is_answered_and_a_node_in_a_dry_run_is_rescued() 
     let scripts = [("main", "echo one; echo two; head -c 5000 /bin/busybox"), ("mimic", &format!("printf '{GONE}x'"))];
     cluster.create(&[pod("job", "Never", &scripts.map(|(name, script)| container(name, script)))]);
     cluster.sh(&format!("mkdir /run/plugins; ln -s {} /run/plugins", plugin().display()));
-    let kubectl = |arguments: &str| {
-        let line =
-            format!("PATH=/run/plugins:$PATH kubectl bilgepump {arguments} --kubeconfig /etc/kubernetes/admin.conf");
-        run(cluster.command("sh").args(["-c", &line]))
-    };
+    let kubectl = |arguments: &str| run(&mut plugin_in(&cluster, arguments));
     await_agent(&cluster, "agent");
     cluster.await_dead("job");
+    a_long_log_is_whole_or_said_to_be_cut(&cluster);
 
     assert!(row(&kubectl("nodes").ok(), "n1").starts_with("n1 Ready 0% 0% dry run 0"));
     assert_eq!(kubectl("doctor n1 -o json").says("api_ok").json()["node"], "n1");

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::history::{old_entry, old_entry_with_log, write_journal};
 use crate::support::cluster::*;
-use crate::support::process::feed;
+use crate::support::process::{feed, run_on_a_full_disk, run_unread};
 use crate::support::sim::*;
 use crate::support::until;
 
@@ -197,4 +197,85 @@ fn logs_tells_by_what_is_left_why_a_log_is_gone() {
         std::fs::remove_dir(folder).unwrap();
     }
     sim.bilgepump("logs ci/build").exits(1).says("see kubelet.pod_logs_dir");
+}
+
+/// Writes a log that holds its own name, such as `ci_build_uid/main/0.log`, and dates it in this year.
+fn write_log(sim: &Sim, name: &str, year: i16) {
+    let path = sim.path("pods").join(name);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(&path, line(name)).unwrap();
+    let time: jiff::Timestamp = format!("{year}-01-01T00:00:00Z").parse().unwrap();
+    std::fs::File::open(path).unwrap().set_modified(time.into()).unwrap();
+}
+
+#[test]
+fn logs_finds_by_its_folder_a_log_that_the_journal_lacks() {
+    let sim = Sim::new(CRI_O);
+    sim.configure(format!("kubelet.pod_logs_dir = {:?}", sim.path("pods")));
+    let logs = |flags: &str| sim.bilgepump(&format!("logs ci/build {flags}"));
+    for name in ["main/9.log.20260102-030405", "main/10.log", "main/11.log.tmp", "main/012.log"] {
+        write_log(&sim, &format!("ci_build_u1/{name}"), 2002);
+    }
+    write_log(&sim, "ci_build-2_u2/main/0.log", 2003);
+    std::os::unix::fs::symlink("ci_build-2_u2", sim.path("pods/ci_build_link")).unwrap();
+    assert_eq!(logs("").ok().stdout, "ci_build_u1/main/10.log\n");
+    assert_eq!(logs("-p").ok().stdout, "ci_build_u1/main/9.log.20260102-030405\n");
+    sim.bilgepump("why ci/build").exits(1).says("`bilgepump logs ci/build` finds its log files");
+
+    write_log(&sim, "ci_build_u1/setup/0.log", 2001);
+    logs("").exits(1).says("with -c: main, setup");
+    assert_eq!(logs("--all-containers").ok().stdout, "ci_build_u1/setup/0.log\nci_build_u1/main/10.log\n");
+    logs("--uid u2").exits(1).says("no pod ci/build with the UID u2");
+
+    std::fs::create_dir_all(sim.path("state/journal.jsonl")).unwrap();
+    assert_eq!(logs("-c setup").exits(1).says("cannot read the journal").stdout, "ci_build_u1/setup/0.log\n");
+}
+
+#[test]
+fn logs_finds_what_the_journal_has_only_a_part_of_or_only_an_earlier_pod_of() {
+    let sim = Sim::new(CRI_O);
+    sim.configure(format!("kubelet.pod_logs_dir = {:?}", sim.path("pods")));
+    let logs = |flags: &str| sim.bilgepump(&format!("logs ci/build {flags}")).ok();
+    let mut entry = old_entry_with_log(&sim.path("pods/ci_build_old/main/0.log"));
+    (entry["uid"], entry["reason"]) = ("old".into(), "superseded".into());
+    (entry["containers"][0]["attempt"], entry["containers"][0]["started_at"]) =
+        (0.into(), "2001-01-01T00:00:00Z".into());
+    write_journal(&sim, &entry.to_string());
+    ["main/0", "main/1", "side/0"].iter().for_each(|name| write_log(&sim, &format!("ci_build_old/{name}.log"), 2002));
+    assert_eq!(logs("-c side").stdout, "ci_build_old/side/0.log\n");
+    assert_eq!(logs("-c main").says("--latest").stdout, "ci_build_old/main/0.log\n");
+    assert_eq!(logs("-c main --latest").stdout, "ci_build_old/main/1.log\n");
+
+    write_log(&sim, "ci_build_new/main/0.log", 2003);
+    assert_eq!(logs("").says("--uid old is the one before").stdout, "ci_build_new/main/0.log\n");
+    sim.bilgepump("why ci/build").ok().says("`bilgepump logs ci/build --uid old -c main` prints it");
+    assert_eq!(logs("--uid old -c main").stdout, "ci_build_old/main/0.log\n");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_output_and_hides_no_failure() {
+    let (sim, log) = with_a_collected_pod();
+    sim.world().add_many("job", 200, Pod::young());
+    // Reading a terabyte to its end would outlast the test.
+    std::fs::write(&log, line("text").repeat(5000)).unwrap();
+    std::fs::File::options().write(true).open(&log).unwrap().set_len(1 << 40).unwrap();
+    for command in ["status", "list containers -o json", "sweep --dry-run", "history", "generate man", "logs ci/build"]
+    {
+        assert_eq!(run_unread(&mut sim.command(command)).ok().stderr, "", "{command}");
+        let full = run_on_a_full_disk(&mut sim.command(command)).exits(1);
+        assert_eq!(full.stderr.matches("the output was cut short").count(), 1, "{command}: {}", full.stderr);
+    }
+
+    let mut entry = old_entry_with_log(&sim.path("pods/gone.log"));
+    (entry["containers"][0]["id"], entry["containers"][0]["name"]) = ("c2".into(), "side".into());
+    write_journal(&sim, &format!("\n{entry}"));
+    for (command, code, words) in [
+        ("--kubeconfig /absent sweep", 1, "/absent"),
+        ("--kubeconfig /absent sweep --dry-run -o json", 1, "/absent"),
+        ("why ci/absent -o json", 1, "knows nothing"),
+        ("logs ci/build --all-containers", 1, "gone.log is gone"),
+        ("config check -o json --set gc.retention=soon", 2, "gc.retention"),
+    ] {
+        run_unread(&mut sim.command(command)).exits(code).says(words);
+    }
 }

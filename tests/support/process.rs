@@ -44,6 +44,18 @@ pub fn run(command: &mut Command) -> Ran {
     feed(command, "")
 }
 
+/// As in `COMMAND | true`.
+pub fn run_unread(command: &mut Command) -> Ran {
+    let (reader, unread) = std::io::pipe().unwrap();
+    drop(reader);
+    run(command.stdout(unread))
+}
+
+/// As in `COMMAND >FILE` on a full disk.
+pub fn run_on_a_full_disk(command: &mut Command) -> Ran {
+    run(command.stdout(File::options().write(true).open("/dev/full").unwrap()))
+}
+
 pub fn feed(command: &mut Command, input: &str) -> Ran {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind()).unwrap();

@@ -14,6 +14,7 @@ use crate::file::naming;
 
 /// A folder `NAMESPACE_POD_UID`.
 pub struct PodFolder {
+    pub path: PathBuf,
     pub uid: String,
     pub made_at: Option<Timestamp>,
     pub logs: Vec<FoundLog>,
@@ -47,7 +48,7 @@ impl PodFolder {
                     FoundLog { container: container.clone(), attempt, path, made_at }
                 }));
             }
-            found.push(Self { uid: uid.to_owned(), made_at: made_at(&folder), logs });
+            found.push(Self { uid: uid.to_owned(), made_at: made_at(&folder), path: folder, logs });
         }
         Ok(found)
     }

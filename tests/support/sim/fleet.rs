@@ -30,6 +30,8 @@ pub struct Objects {
     pub pages: HashMap<String, Option<String>>,
     /// What kubelet has, by `POD/CONTAINER`.
     pub logs: HashMap<String, String>,
+    /// How many lines of a log kubelet sends before it stops, and what it says then.
+    pub logs_stop: Option<(usize, &'static str)>,
     /// Such as `list pods`, in the whole cluster, or `get pods/proxy`.
     pub denied: Vec<&'static str>,
 }
@@ -156,7 +158,12 @@ impl Fleet {
 
     /// A node on which the product answers, about a simulated node.
     pub fn add_simulated(&self, node: &str, sim: &Sim) {
-        self.add_scripted(node, &format!("exec {} \"$@\"", shell_words(&sim.command(""), None)));
+        self.add_wrapped(node, sim, r#"agent "$@""#);
+    }
+
+    /// The same through a script, in which `agent` is the product.
+    pub fn add_wrapped(&self, node: &str, sim: &Sim, script: &str) {
+        self.add_scripted(node, &format!("agent() {{ {} \"$@\"; }}\n{script}", shell_words(&sim.command(""))));
     }
 
     pub fn command(&self, arguments: &str) -> Command {
@@ -176,10 +183,10 @@ impl Fleet {
     }
 }
 
-/// The command as a line of shell, if need be with another program.
-pub fn shell_words(command: &Command, program: Option<&str>) -> String {
+/// The command as a line of shell.
+fn shell_words(command: &Command) -> String {
     let variables = command.get_envs().map(|(name, value)| format!("{}={}", name.display(), value.unwrap().display()));
-    let program = program.map_or(command.get_program().display().to_string(), str::to_owned);
+    let program = command.get_program().display().to_string();
     let words = variables.chain([program]).chain(command.get_args().map(|word| word.display().to_string()));
     let words: Vec<String> = words.map(|word| format!("'{word}'")).collect();
     format!("env -i -C '{}' {}", command.get_current_dir().unwrap().display(), words.join(" "))
@@ -241,9 +248,17 @@ impl Objects {
                 None => failure(503, "connection refused"),
             },
             ["pods", name, "log"] => {
-                let time = if term("timestamps") == "true" { "2026-01-02T03:04:05Z " } else { "" };
-                let log = self.logs.get(&format!("{name}/{}", term("container"))).map(|log| format!("{time}{log}"));
-                Some((200, log.unwrap_or("unable to retrieve container logs for cri-o://0".into())))
+                let Some(log) = self.logs.get(&format!("{name}/{}", term("container"))) else {
+                    return Some((200, "unable to retrieve container logs for cri-o://0".into()));
+                };
+                let stamp = |(number, line)| match &*term("timestamps") {
+                    "true" => format!("2026-01-02T03:04:05.{number:09}Z {line}"),
+                    _ => String::from(line),
+                };
+                let lines: Vec<String> = log.split_inclusive('\n').enumerate().map(stamp).collect();
+                let tail = &lines[lines.len().saturating_sub(term("tailLines").parse().unwrap_or(usize::MAX))..];
+                let stop = self.logs_stop.filter(|(sent, _)| *sent < tail.len());
+                Some((200, stop.map_or(tail.concat(), |(sent, words)| tail[..sent].concat() + words)))
             }
             _ => failure(404, "no such path"),
         }
