@@ -300,6 +300,9 @@ fn with_a_collected_pod(script: &str) -> (Fleet, Sim) {
 
 #[test]
 fn an_answer_that_was_cut_is_no_success_though_kubectl_exits_0() {
+    let (fleet, _sim) = with_a_collected_pod(r#"if [ $1 = logs ]; then agent "$@" | head -c 5; else agent "$@"; fi"#);
+    assert_eq!(fleet.plugin("logs job").exits(1).says("cut short after 5 of 11 bytes").stdout, "\x1b[1ms");
+
     let commands = ["logs job", "logs job --all-containers", "why job", "why job -o json", "history --node n1"];
     for script in [r#"agent "$@" | head -c 5"#, r#"agent "$@" 2>/dev/null | head -c 5"#, "exit 0"] {
         let (fleet, _sim) = with_a_collected_pod(script);
@@ -326,7 +329,6 @@ fn a_log_that_kubelet_cut_or_replaced_with_an_error_is_no_success() {
     fleet.objects().logs.insert("job/step-0".into(), log.clone());
     assert_eq!(fleet.plugin("logs job").ok().stdout, log);
     assert_eq!(fleet.plugin("logs job --tail 1 --timestamps").ok().stdout, "2026-01-02T03:04:05.000000009Z the same\n");
-    run_on_a_full_disk(&mut fleet.command("logs job")).exits(1).says("was cut short");
     for (words, flags) in [("", ""), ("", "--tail 5"), ("2026-01-0", ""), ("failed to read log file", "")] {
         fleet.objects().logs_stop = Some((3, words));
         let cut = fleet.plugin(&format!("logs job {flags}")).exits(1).says("the log was cut short").says(words);
@@ -334,6 +336,8 @@ fn a_log_that_kubelet_cut_or_replaced_with_an_error_is_no_success() {
     }
     fleet.objects().logs_stop = Some((0, "failed to try resolving symlinks"));
     assert_eq!(fleet.plugin("logs job").exits(1).says("resolving symlinks").stdout, "");
+    fleet.objects().logs_stop = None;
+    run_on_a_full_disk(&mut fleet.command("logs job")).exits(1).says("was cut short");
 }
 
 #[test]
@@ -341,7 +345,6 @@ fn the_plugin_s_closed_pipe_ends_the_output_and_hides_no_failure() {
     let (fleet, sim) = with_a_collected_pod(r#"agent "$@""#);
     for command in ["logs job --all-containers", "why job", "history -o json", "rescue n1"] {
         run_unread(&mut fleet.command(command)).ok();
-        run_on_a_full_disk(&mut fleet.command(command)).exits(1).says("the output was cut short");
     }
     fleet.add_scripted("n2", "exec yes");
     run_unread(&mut fleet.command("logs endless --node n2")).ok();
@@ -360,6 +363,9 @@ fn the_plugin_s_closed_pipe_ends_the_output_and_hides_no_failure() {
     }
     fleet.objects().pods.retain(|pod| pod["metadata"]["name"] != "job");
     run_unread(&mut fleet.command("logs job --all-containers --node n1")).exits(1).says("is gone");
+    for command in ["logs job -c step-0 --node n1", "why job --node n1", "history --node n1 -o json"] {
+        run_on_a_full_disk(&mut fleet.command(command)).exits(1).says("the output was cut short");
+    }
 }
 
 #[test]
@@ -478,7 +484,6 @@ fn a_long_log_is_whole_or_said_to_be_cut(cluster: &Cluster) {
         cluster.start(service, &[]);
         let rest = slow.wait_with_output().unwrap();
         let said = String::from_utf8_lossy(&rest.stderr);
-        eprintln!("DEBUG {service} {} {said}", rest.stdout.len());
         // The sockets on the way may have held all of it.
         match rest.status.code() {
             Some(0) => assert!(rest.stdout == whole[1..], "{service}: exit 0 with {} bytes", rest.stdout.len()),

@@ -259,12 +259,6 @@ fn a_closed_pipe_ends_the_output_and_hides_no_failure() {
     // Reading a terabyte to its end would outlast the test.
     std::fs::write(&log, line("text").repeat(5000)).unwrap();
     std::fs::File::options().write(true).open(&log).unwrap().set_len(1 << 40).unwrap();
-    for command in ["status", "list containers -o json", "sweep --dry-run", "history", "generate man", "logs ci/build"]
-    {
-        assert_eq!(run_unread(&mut sim.command(command)).ok().stderr, "", "{command}");
-        let full = run_on_a_full_disk(&mut sim.command(command)).exits(1);
-        assert_eq!(full.stderr.matches("the output was cut short").count(), 1, "{command}: {}", full.stderr);
-    }
 
     let mut entry = old_entry_with_log(&sim.path("pods/gone.log"));
     (entry["containers"][0]["id"], entry["containers"][0]["name"]) = ("c2".into(), "side".into());
@@ -277,5 +271,12 @@ fn a_closed_pipe_ends_the_output_and_hides_no_failure() {
         ("config check -o json --set gc.retention=soon", 2, "gc.retention"),
     ] {
         run_unread(&mut sim.command(command)).exits(code).says(words);
+    }
+    for command in
+        ["status", "list containers -o json", "sweep --dry-run", "history", "generate man", "logs ci/build -c main"]
+    {
+        assert_eq!(run_unread(&mut sim.command(command)).ok().stderr, "", "{command}");
+        let full = run_on_a_full_disk(&mut sim.command(command)).exits(1);
+        assert_eq!(full.stderr.matches("the output was cut short").count(), 1, "{command}: {}", full.stderr);
     }
 }

@@ -1,14 +1,14 @@
 //! A stalled disk holds up neither the health check nor the pin.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
 use crate::support::node::Node;
-use crate::support::process::{Daemon, Process};
+use crate::support::process::{Daemon, Endpoint, Process};
 use crate::support::sim::*;
-use crate::support::{etcd, until};
+use crate::support::{etcd, eventually, promptly, until};
 
 const PORT: u16 = 3379;
 
@@ -97,6 +97,41 @@ fn it_goes_on_collecting_while_nobody_reads_its_log() {
     }));
     daemon.kill().and_then(|()| daemon.wait()).unwrap();
     assert!(swept.is_ok());
+}
+
+#[test]
+fn lines_of_its_log_that_nobody_reads_are_counted_and_hold_up_no_exit() {
+    let sim = Sim::new(CRI_O);
+    let (log, writer) = std::io::pipe().unwrap();
+    nix::fcntl::fcntl(&writer, nix::fcntl::FcntlArg::F_SETPIPE_SZ(4096)).unwrap();
+    let mut command = sim.command("run --set gc.settle_time=0s --set metrics.listen=127.0.0.1:0");
+    let mut daemon = command.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+    let ended = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        let line = BufReader::new(&log).lines().map(Result::unwrap).find(|line| line.contains("address="));
+        let address = line.unwrap().rsplit('=').next().unwrap().parse().unwrap();
+        let http = Endpoint { address, network: None };
+        let signal = |signal| nix::sys::signal::kill(nix::unistd::Pid::from_raw(daemon.id() as i32), signal).unwrap();
+        until("it is ready", || http.is_ready());
+        // Each reload is a line.
+        promptly("lines are dropped", || {
+            signal(Signal::SIGHUP);
+            http.metric("dropped_log_lines_total") > 0.0
+        });
+        signal(Signal::SIGTERM);
+        eventually("it ends", || daemon.try_wait().unwrap())
+    }));
+    daemon.kill().and_then(|()| daemon.wait()).unwrap();
+    assert!(ended.unwrap().success());
+}
+
+#[test]
+fn the_last_line_of_its_log_is_written_before_it_exits() {
+    let (sim, taken) = (Sim::new(CRI_O), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    for format in ["text", "json"].repeat(5) {
+        let run = format!("run -o {format} --set metrics.listen={}", taken.local_addr().unwrap());
+        let said = sim.bilgepump(&run).exits(1).says("starting").stderr;
+        assert!(said.lines().last().unwrap().contains("cannot listen on"), "{said}");
+    }
 }
 
 #[test]
