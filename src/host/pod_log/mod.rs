@@ -5,7 +5,7 @@ mod folders;
 mod open_files;
 mod print;
 
-pub use files::Log;
+pub use files::{Log, PodFolder};
 pub use folders::{LogRoot, disk_of};
 pub use open_files::OpenFiles;
 pub use print::{Printed, View};
