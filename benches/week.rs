@@ -147,7 +147,7 @@ fn by_the_plan(gc: &Gc) -> impl FnMut(u32, &[&Run], &[Run]) -> Vec<usize> {
         });
         let plan = plan(node(held.iter().map(|run| run.at(minute)), incoming, gc, now), &state);
         state.pressed = plan.pressed;
-        plan.removals.iter().map(|removal| removal.pod().name.uid.text().parse().unwrap()).collect()
+        plan.removals.iter().map(|removal| removal.pod().name.uid.as_str().parse().unwrap()).collect()
     }
 }
 

@@ -101,7 +101,7 @@ pub async fn run(config: &Config, access: Access, what: What, filter: &Filter, o
 
 fn items(pod: Pod<'_>, list: List) -> Vec<Item<'_>> {
     let containers = pod.containers.iter().map(|container| Item {
-        id: container.id.text(),
+        id: container.id.as_str().into(),
         pod: pod.name,
         own: Own::Container { name: &container.name, sandbox: &container.sandbox },
         attempt: container.attempt,
@@ -110,7 +110,7 @@ fn items(pod: Pod<'_>, list: List) -> Vec<Item<'_>> {
         bytes: container.bytes,
     });
     let sandboxes = pod.sandboxes.iter().map(|sandbox| Item {
-        id: sandbox.id.text(),
+        id: sandbox.id.as_str().into(),
         pod: pod.name,
         own: Own::Sandbox { origin: sandbox.origin },
         attempt: sandbox.attempt,

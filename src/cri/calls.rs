@@ -31,19 +31,19 @@ impl Runtime {
 
     /// Releases the sandbox's network, and kills whatever still runs in it.
     pub async fn stop_sandbox(&self, id: &SandboxId) -> Result<(), Error> {
-        let request = v1::StopPodSandboxRequest { pod_sandbox_id: id.text() };
+        let request = v1::StopPodSandboxRequest { pod_sandbox_id: id.as_str().into() };
         self.within(self.limits.timeout, "StopPodSandbox", self.client().stop_pod_sandbox(request)).await.map(drop)
     }
 
     /// Unconditional: a running container is killed.
     pub async fn remove_container(&self, id: &ContainerId) -> Result<(), Error> {
-        let request = v1::RemoveContainerRequest { container_id: id.text() };
+        let request = v1::RemoveContainerRequest { container_id: id.as_str().into() };
         self.within(self.limits.timeout, "RemoveContainer", self.client().remove_container(request)).await.map(drop)
     }
 
     /// Unconditional: every container in the sandbox goes with it.
     pub async fn remove_sandbox(&self, id: &SandboxId) -> Result<(), Error> {
-        let request = v1::RemovePodSandboxRequest { pod_sandbox_id: id.text() };
+        let request = v1::RemovePodSandboxRequest { pod_sandbox_id: id.as_str().into() };
         self.within(self.limits.timeout, "RemovePodSandbox", self.client().remove_pod_sandbox(request)).await.map(drop)
     }
 
@@ -60,7 +60,8 @@ impl Runtime {
     /// Sends nothing but the cpuset, so the container's other limits stay.
     pub async fn set_cpus(&self, id: &ContainerId, cpus: &str) -> Result<(), Error> {
         let linux = Some(v1::LinuxContainerResources { cpuset_cpus: cpus.to_owned(), ..Default::default() });
-        let request = v1::UpdateContainerResourcesRequest { container_id: id.text(), linux, ..Default::default() };
+        let request =
+            v1::UpdateContainerResourcesRequest { container_id: id.as_str().into(), linux, ..Default::default() };
         self.within(self.limits.quick(), "UpdateContainerResources", self.client().update_container_resources(request))
             .await
             .map(drop)
@@ -91,7 +92,7 @@ impl Runtime {
         verbose: bool,
     ) -> Result<Option<(v1::ContainerStatus, HashMap<String, String>)>, Error> {
         const CALL: &str = "ContainerStatus";
-        let request = v1::ContainerStatusRequest { container_id: id.text(), verbose };
+        let request = v1::ContainerStatusRequest { container_id: id.as_str().into(), verbose };
         let reply = self.within(self.limits.quick(), CALL, self.client().container_status(request)).await;
         let Some(reply) = unless_gone(reply)? else { return Ok(None) };
         Ok(Some((self.required(CALL, reply.status)?, reply.info)))
@@ -99,7 +100,7 @@ impl Runtime {
 
     pub(super) async fn wire_sandbox_status(&self, id: &SandboxId) -> Result<Option<v1::PodSandboxStatus>, Error> {
         const CALL: &str = "PodSandboxStatus";
-        let request = v1::PodSandboxStatusRequest { pod_sandbox_id: id.text(), verbose: false };
+        let request = v1::PodSandboxStatusRequest { pod_sandbox_id: id.as_str().into(), verbose: false };
         let reply = self.within(self.limits.quick(), CALL, self.client().pod_sandbox_status(request)).await;
         unless_gone(reply)?.map(|reply| self.required(CALL, reply.status)).transpose()
     }

@@ -86,7 +86,7 @@ pub fn container_from_status(status: v1::ContainerStatus, sandbox: &SandboxId) -
     let exit = exit(&status);
     let wire = v1::Container {
         id: status.id,
-        pod_sandbox_id: sandbox.text(),
+        pod_sandbox_id: sandbox.as_str().into(),
         metadata: status.metadata,
         image: status.image,
         image_ref: status.image_ref,

@@ -54,11 +54,11 @@ impl<R: Record> Filter<R> {
     }
 
     pub fn sandbox(id: &SandboxId) -> Self {
-        Self { sandbox: id.text(), ..Self::all() }
+        Self { sandbox: id.as_str().into(), ..Self::all() }
     }
 
     pub fn pod(uid: &PodUid) -> Self {
-        Self::all().label(POD_UID, &uid.text())
+        Self::all().label(POD_UID, uid.as_str())
     }
 
     fn label(mut self, key: &str, value: &str) -> Self {

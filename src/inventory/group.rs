@@ -44,7 +44,7 @@ pub fn group(
 /// decide only when the sandbox is not listed.
 fn pod_of(container: &Container, sandboxes: &[Arc<Sandbox>], disputed: &mut HashSet<PodUid>) -> ArcIntern<PodRef> {
     let Ok(position) = sandboxes.binary_search_by(|sandbox| sandbox.id.cmp(&container.sandbox)) else {
-        let nameless = || PodRef { namespace: "".into(), name: "".into(), uid: container.sandbox.text().into() };
+        let nameless = || PodRef { namespace: "".into(), name: "".into(), uid: container.sandbox.as_str().into() };
         return container.pod.clone().unwrap_or_else(|| ArcIntern::new(nameless()));
     };
     let pod = &sandboxes[position].pod;

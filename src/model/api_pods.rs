@@ -65,8 +65,7 @@ mod tests {
         fn after_a_list_and_any_events_it_holds_what_a_map_would(
             list in vec((0..9u8, 0..3u64), 0..12), events in vec((0..9u8, proptest::option::of(0..3u64)), 0..12),
         ) {
-            // Both forms of a UID, which are held differently.
-            let uid = |n: u8| PodUid::from(if n < 5 { n.to_string() } else { uuid::Uuid::from_u128(n.into()).to_string() });
+            let uid = |n: u8| PodUid::from(n.to_string());
             let pod = |memory_request| ApiPod { memory_request, ..ApiPod::default() };
             let list = list.into_iter().map(|(n, request)| (uid(n), pod(request)));
             let (mut pods, mut map) = (ApiPods::from_iter(list.clone()), BTreeMap::from_iter(list));

@@ -1,4 +1,4 @@
-//! Text that many pods have in common, such as a namespace, held once for all of them.
+//! Text that several records have in common, such as a namespace or a sandbox's id, held once for all of them.
 
 use std::fmt;
 use std::ops::Deref;

@@ -142,7 +142,7 @@ impl Pinner {
         let kubelet = self.kubelet.insert(kubelet);
         let (own, others): (Vec<_>, Vec<_>) = kubelet.exclusive_cpus()?.into_iter().partition(|grant| {
             matches!(&etcd.owner, Owner::Runtime(_, container) if *container.name == *grant.container
-                && container.pod.as_ref().is_some_and(|pod| pod.uid.text() == grant.pod))
+                && container.pod.as_ref().is_some_and(|pod| pod.uid.as_str() == grant.pod))
         });
         let machine = Machine { online, exclusive: others.iter().flat_map(|grant| grant.cpus.iter()).collect() };
         report.overlap = actual.shared_with(&machine.exclusive);

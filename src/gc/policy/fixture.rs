@@ -35,15 +35,15 @@ impl TestPod {
     fn add_to(&self, pods: &mut Pods, now: Now) -> ApiPod {
         let (uid, last_change) = (self.uid(), Reported::from(now.wall - self.ended.unwrap_or_default()));
         let name =
-            ArcIntern::new(PodRef { namespace: self.namespace.into(), name: uid.text().into(), uid: uid.clone() });
+            ArcIntern::new(PodRef { namespace: self.namespace.into(), name: uid.as_str().into(), uid: uid.clone() });
         let (state, sandbox_state, phase) = match (self.ended, self.failed) {
             (None, _) => (ContainerState::Running, SandboxState::Ready, Phase::Unfinished),
             (Some(_), false) => (ContainerState::Exited, SandboxState::NotReady, Phase::Succeeded),
             (Some(_), true) => (ContainerState::Exited, SandboxState::NotReady, Phase::Failed),
         };
         let container = Container {
-            id: uid.text().into(),
-            sandbox: uid.text().into(),
+            id: uid.as_str().into(),
+            sandbox: uid.as_str().into(),
             pod: Some(name.clone()),
             name: "main".into(),
             attempt: 0,
@@ -54,7 +54,7 @@ impl TestPod {
             seen: now.steady,
         };
         let sandbox = Sandbox {
-            id: uid.text().into(),
+            id: uid.as_str().into(),
             pod: name.clone(),
             attempt: 0,
             state: sandbox_state,

@@ -84,7 +84,7 @@ impl Generator {
     fn add_pod(&mut self, number: usize, pods: &mut Pods) {
         let uid = PodUid::from(&*format!("pod-{number}"));
         let name =
-            ArcIntern::new(PodRef { namespace: self.pick(&["x", "x2", "y"]).into(), name: uid.text().into(), uid });
+            ArcIntern::new(PodRef { namespace: self.pick(&["x", "x2", "y"]).into(), name: uid.as_str().into(), uid });
         let size = self.pick(&[700, 1 << 20, 3 << 20]);
         let mut sandboxes: Vec<Sandbox> = (0..self.pick(&[0, 1, 1, 1, 2, 3]))
             .map(|index| Sandbox {

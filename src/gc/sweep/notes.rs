@@ -63,8 +63,7 @@ impl Notes {
 
     /// `None` if another process is removing this pod.
     pub fn lock(&self, uid: &PodUid) -> io::Result<Option<Note>> {
-        let text = uid.text();
-        let name = text.chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
+        let name = uid.as_str().chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
         let note = self.lock_file(self.folder.join(name.collect::<String>()).with_added_extension("json"))?;
         Ok(note.map(|note| Note { contents: note.contents.filter(|contents| contents.entry.pod.uid == *uid), ..note }))
     }

@@ -85,7 +85,7 @@ impl LogRoot {
 
     fn enter(&self, pod: &PodRef) -> io::Result<Option<OwnedFd>> {
         // The names come from the runtime, and must not lead out of the root.
-        let name = format!("{}_{}_{}", pod.namespace, pod.name, pod.uid.text());
+        let name = format!("{}_{}_{}", pod.namespace, pod.name, pod.uid.as_str());
         CString::new(name)
             .ok()
             .filter(|name| !name.as_bytes().contains(&b'/'))
