@@ -2,30 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
-// The product exports no library. Its policy is pure, so the source is built in here.
-#[path = "../src"]
-#[allow(unused, reason = "only the plan is called")]
-mod product {
-    pub mod clock;
-    pub mod config;
-    pub mod file;
-    pub mod model;
-    pub mod text;
-    pub mod gc {
-        pub mod policy;
-    }
-}
-
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use bilgepump::fixture::{TestPod, node};
+use bilgepump::{CAP, CRITICAL, Config, ExpectedRecords, Gc, Now, Retention, Rule, SweepState, plan};
 use fastrand::Rng;
-
-use crate::config::{Config, Gc, Rule};
-use crate::gc::policy::fixture::{TestPod, node};
-use crate::gc::policy::{CRITICAL, SweepState, plan};
-use crate::model::{CAP, ExpectedRecords, Now, Retention};
-use crate::product::*;
 
 const HOUR: u32 = 60;
 const DAY: u32 = 24 * HOUR;
@@ -145,9 +127,10 @@ fn by_the_plan(gc: &Gc) -> impl FnMut(u32, &[&Run], &[Run]) -> Vec<usize> {
                 },
             )
         });
-        let plan = plan(node(held.iter().map(|run| run.at(minute)), incoming, gc, now), &state);
+        let (inventory, evidence) = node(held.iter().map(|run| run.at(minute)), incoming, gc, now);
+        let plan = plan(&inventory, &evidence, &state);
         state.pressed = plan.pressed;
-        plan.removals.iter().map(|removal| removal.pod().name.uid.as_str().parse().unwrap()).collect()
+        plan.removals.iter().map(|removal| removal.pod().uid.as_str().parse().unwrap()).collect()
     }
 }
 

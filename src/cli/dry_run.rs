@@ -34,7 +34,7 @@ struct Row<'a> {
     decision: Decision,
     age_seconds: Option<u64>,
     due_at: Option<Timestamp>,
-    decided_by: Option<DecidedBy>,
+    decided_by: Option<&'a DecidedBy>,
     containers: usize,
     sandboxes: usize,
     superseded: usize,
@@ -42,18 +42,17 @@ struct Row<'a> {
 }
 
 pub fn print(pass: &Pass, logs: &[LogPreview], problems: &[String], out: &mut Out) -> io::Result<()> {
-    let mut order: Vec<_> =
-        pass.plan.pods().enumerate().map(|(at, (pod, decision))| (decision, pod.name, at)).collect();
-    order.sort_unstable_by_key(|&(decision, name, at)| (decision, &name.namespace, &name.name, at));
-    let pods = order.iter().map(|&(.., at)| (pass.inventory.pods.at(at), pass.plan.verdict(at)));
+    let mut verdicts = Vec::from_iter(&pass.plan.verdicts);
+    verdicts.sort_by_key(|verdict| (verdict.decision, &verdict.pod.name.namespace, &verdict.pod.name.name));
+    let pods = verdicts.iter().map(|verdict| (&verdict.pod, verdict));
     let (before_bytes, after_bytes, shortfall) = (pass.inventory.bytes(), pass.plan.after, pass.shortfall.as_ref());
     if out.wants_json() {
         let pods = Lazily(pods.map(|(pod, verdict)| Row {
-            pod: pod.name,
+            pod: &pod.name,
             decision: verdict.decision,
             age_seconds: verdict.terms.age.map(|age| age.as_secs()),
             due_at: verdict.terms.due_at,
-            decided_by: verdict.terms.decided_by,
+            decided_by: verdict.terms.decided_by.as_deref(),
             containers: pod.containers.len(),
             sandboxes: pod.sandboxes.len(),
             superseded: verdict.superseded,
@@ -89,12 +88,12 @@ pub fn print(pass: &Pass, logs: &[LogPreview], problems: &[String], out: &mut Ou
             containers,
             size(pod.bytes().total()),
             or_dash(verdict.terms.due_at),
-            or_dash(verdict.terms.decided_by),
+            or_dash(verdict.terms.decided_by.as_deref()),
         ]
     });
     out.table(["POD", "VERDICT", "REASON", "AGE", "CONTAINERS", "SIZE", "DUE", "RETENTION"], rows)?;
-    let whole = order.iter().filter(|(decision, ..)| matches!(decision, Decision::Remove(_))).count();
-    let superseded = count(pass.plan.superseded_records(), "superseded record");
+    let whole = verdicts.iter().filter(|verdict| matches!(verdict.decision, Decision::Remove(_))).count();
+    let superseded = count(verdicts.iter().map(|verdict| verdict.superseded).sum(), "superseded record");
     writeln!(out, "\nDry run: a sweep would remove {} and {superseded}.", count(whole, "pod"))?;
     if !logs.is_empty() {
         writeln!(

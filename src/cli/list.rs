@@ -81,7 +81,7 @@ pub async fn run(config: &Config, access: Access, what: What, filter: &Filter, o
         }
     }
 
-    let mut pods: Vec<Pod<'_>> = inventory.pods.iter().collect();
+    let mut pods: Vec<&Pod> = inventory.pods.values().map(AsRef::as_ref).collect();
     pods.retain(|pod| filter.namespace.as_ref().is_none_or(|namespace| *namespace == *pod.name.namespace));
     pods.sort_by_key(|pod| (&pod.name.namespace, &pod.name.name));
     let items = pods.iter().flat_map(|&pod| items(pod, list));
@@ -99,10 +99,10 @@ pub async fn run(config: &Config, access: Access, what: What, filter: &Filter, o
     Ok(measure.incomplete.iter().map(|why| format!("this list is incomplete: {why}")).collect())
 }
 
-fn items(pod: Pod<'_>, list: List) -> Vec<Item<'_>> {
+fn items(pod: &Pod, list: List) -> Vec<Item<'_>> {
     let containers = pod.containers.iter().map(|container| Item {
         id: container.id.as_str().into(),
-        pod: pod.name,
+        pod: &pod.name,
         own: Own::Container { name: &container.name, sandbox: &container.sandbox },
         attempt: container.attempt,
         state: container.state.into_str(),
@@ -111,7 +111,7 @@ fn items(pod: Pod<'_>, list: List) -> Vec<Item<'_>> {
     });
     let sandboxes = pod.sandboxes.iter().map(|sandbox| Item {
         id: sandbox.id.as_str().into(),
-        pod: pod.name,
+        pod: &pod.name,
         own: Own::Sandbox { origin: sandbox.origin },
         attempt: sandbox.attempt,
         state: sandbox.state.into_str(),

@@ -42,7 +42,7 @@ impl LoggedPod {
             // The runtime's word on whose logs these are counts for more than the folder's name.
             let owner =
                 journal.iter().find(|pod| pod.containers().any(|it| Path::new(&it.log_path).starts_with(&path)));
-            let pod = by_uid.entry(owner.map_or(uid, |owner| owner.uid.text())).or_default();
+            let pod = by_uid.entry(owner.map_or(uid, |owner| owner.uid.as_str().to_owned())).or_default();
             pod.folder_made_at = made_at;
             for log in logs {
                 let (container, number, path, started_at) = (log.container, log.attempt, log.path, log.made_at);
@@ -50,7 +50,7 @@ impl LoggedPod {
             }
         }
         for history in journal {
-            let pod = by_uid.entry(history.uid.text()).or_default();
+            let pod = by_uid.entry(history.uid.as_str().to_owned()).or_default();
             pod.default_container = history.default_container().map(str::to_owned);
             pod.lost_only_superseded = history.removal().next().is_none();
             pod.logs_deleted_at = history.logs_deleted_at();

@@ -11,9 +11,9 @@ use super::output::{Out, Shortcomings, share_of_cap};
 use crate::cluster::PodLister;
 use crate::config::{Config, Pause, ProofMode};
 use crate::cri::Identity;
-use crate::gc::policy::{Decision, Keep, Reason, Shortfall};
-use crate::gc::{Collector, Pass};
-use crate::model::{Bytes, CAP, ContainerState, List, Measure, PerList, SandboxState, Share};
+use crate::gc::policy::{Decision, Reason, Shortfall};
+use crate::gc::{Collector, Pass, Relist};
+use crate::model::{Bytes, CAP, ContainerState, Keep, List, Measure, PerList, SandboxState, Share};
 use crate::node::{Access, KubeletListing, NodeName};
 use crate::pin::{self, Pinner, Role, State};
 use crate::text::{count, size};
@@ -93,7 +93,11 @@ impl MemoryStatus {
 pub async fn run(config: &Config, access: Access, out: &mut Out) -> Result<Shortcomings> {
     let pin = Pinner::new(Role::Observer).reconcile(config, config.pin.cpus.as_ref()).await;
     let mut pods = PodLister::new(access.connector(&config.kubelet));
-    let pass = match Collector::new(access.clone()).only_measuring().pass(config, &mut pods, HashSet::new()).await {
+    let pass = match Collector::new(access.clone())
+        .only_measuring()
+        .pass(config, &mut pods, Relist::Always, HashSet::new())
+        .await
+    {
         Ok(pass) => pass,
         // A host can have an etcd and no runtime.
         Err(error) if pin.state != State::Off => {

@@ -17,11 +17,11 @@ use super::sizes::print_sizes;
 use crate::cluster::PodLister;
 use crate::config::{Config, ProofMode, Sources, removes_more};
 use crate::gc::logs::LogPreview;
-use crate::gc::policy::{Decision, Keep, Reason, Shortfall};
+use crate::gc::policy::{Decision, Reason, Shortfall};
 use crate::gc::sweep::{End, Outcome, Sweeper};
-use crate::gc::{Collector, EventQueue, Pass, post_events};
+use crate::gc::{Collector, EventQueue, Pass, Relist, post_events};
 use crate::logging::Reminder;
-use crate::model::{Bytes, CAP, List, PodRef, PodUid};
+use crate::model::{Bytes, CAP, Keep, List, PodRef, PodUid};
 use crate::node::Access;
 use crate::text::{age, causes, count, size};
 
@@ -96,8 +96,10 @@ pub async fn run(sources: &Sources, access: Access, out: &mut Out) -> Result<Sho
         ProgressBar::new_spinner().with_message("Listing the runtime").with_finish(indicatif::ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(200));
     let (mut collector, mut pods) = (Collector::new(access.clone()), PodLister::new(access.connector(&config.kubelet)));
-    let mut pass =
-        interrupt.unless(collector.pass(config, &mut pods, HashSet::new())).await.ok_or_else(untouched)??;
+    let mut pass = interrupt
+        .unless(collector.pass(config, &mut pods, Relist::Always, HashSet::new()))
+        .await
+        .ok_or_else(untouched)??;
     let before_bytes = pass.inventory.bytes();
     if config.gc.dry_run {
         bar.finish_and_clear();
@@ -191,7 +193,7 @@ impl Sweep<'_> {
         let mut idle = 0;
         loop {
             let (planned, records) = (pass.plan.removals.len(), self.tally.records());
-            let due: usize = pass.plan.removals.iter().map(|removal| removal.records()).sum();
+            let due: usize = pass.plan.removals.iter().map(|removal| removal.removable.records().record_count()).sum();
             self.bar.set_length((records + due) as u64);
             let tidy = self.round(pass, pods).await? && pass.inventory.gap().is_none();
             if planned == 0 {
@@ -202,7 +204,10 @@ impl Sweep<'_> {
                 tokio::time::sleep(Duration::from_millis(100) * idle).await;
             }
             // This look also measures what the sweep has really left.
-            let look = self.interrupt.unless(collector.pass(self.config, pods, self.tally.failed_pods())).await;
+            let look = self
+                .interrupt
+                .unless(collector.pass(self.config, pods, Relist::Always, self.tally.failed_pods()))
+                .await;
             *pass = look.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
             self.left = pass.inventory.bytes();
             if tidy && !self.left.over_cap() {

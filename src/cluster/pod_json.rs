@@ -44,7 +44,7 @@ impl WirePod {
         let scheduled = scheduled.and_then(|condition| condition.last_transition_time.as_deref());
         let pairs = metadata.labels.iter().chain(&metadata.annotations);
         let expected = (phase == Phase::Unfinished && annotation(MIRROR).is_none()).then(|| ExpectedRecords {
-            namespace: metadata.namespace,
+            namespace: (*metadata.namespace).into(),
             metadata_bytes: pairs.map(|(key, value)| key.len() as u64 + value.len() as u64 + PAIR_FRAMING).sum(),
             containers: spec.container_names().count(),
             scheduled_at: reported(scheduled.or(metadata.creation_timestamp.as_deref())),
@@ -56,7 +56,7 @@ impl WirePod {
         let asked = annotation(Retention::ANNOTATION);
         let pod = ApiPod {
             phase,
-            runs_as: (status.phase == "Running").then(|| static_uid.unwrap_or(metadata.uid.clone()).into()),
+            runs_as: (status.phase == "Running").then(|| static_uid.unwrap_or(metadata.uid.clone())),
             labels: keys.pick(metadata.labels),
             finished_at: exits.max().unwrap_or_default(),
             memory_request: spec.memory_request(),
@@ -64,7 +64,7 @@ impl WirePod {
             default_container: annotation(DEFAULT_CONTAINER)
                 .filter(|name| containers.contains_key(name))
                 .map(Into::into),
-            retention: asked.map(|text| Box::new(config::retention(text.trim()).unwrap_or(Retention::Never))),
+            retention: asked.map(|text| config::retention(text.trim()).unwrap_or(Retention::Never)),
             owner: owner.map(|OwnerReference { kind, name, .. }| Owner::new(&kind, &name)),
             expected: expected.map(Box::new),
         };
@@ -133,7 +133,7 @@ impl<'de> Visitor<'de> for Items<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<ApiPods, A::Error> {
         let pods = std::iter::from_fn(|| list.next_element::<WirePod>().transpose());
-        pods.map(|pod| pod.map(|pod| pod.into_pod(self.0))).collect()
+        pods.map(|pod| pod.map(|pod| pod.into_pod(self.0)).map(|(uid, pod)| (uid, pod.into()))).collect()
     }
 }
 

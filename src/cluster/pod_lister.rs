@@ -6,7 +6,8 @@ use super::client::Connector;
 use super::pod_source::PodSource;
 use super::pods::{Freshness, PodList};
 use super::watch::{CurrentPods, Watch};
-use crate::model::{ConsistentList, Inventory, LabelKeys, Proof, Snapshot};
+use crate::contract::{ConsistentList, Proof, Snapshot};
+use crate::model::{Inventory, LabelKeys};
 use crate::text::causes;
 
 pub struct PodLister {

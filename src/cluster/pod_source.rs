@@ -1,7 +1,8 @@
 //! Where a pass gets API proof.
 
 use super::watch::CurrentPods;
-use crate::model::{Inventory, LabelKeys, PodUid, Proof, Snapshot};
+use crate::contract::{Proof, Snapshot};
+use crate::model::{Inventory, LabelKeys, PodUid};
 
 /// A command lists this node's pods for each pass, and the daemon watches them.
 pub trait PodSource {
@@ -15,6 +16,6 @@ pub trait PodSource {
     fn current(&mut self) -> Option<CurrentPods>;
 
     fn known_pods(&self) -> Vec<PodUid> {
-        self.snapshot().map(|snapshot| snapshot.pods.iter().map(|(uid, _)| uid.clone()).collect()).unwrap_or_default()
+        self.snapshot().map(|snapshot| snapshot.pods.keys().cloned().collect()).unwrap_or_default()
     }
 }

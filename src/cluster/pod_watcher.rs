@@ -14,7 +14,8 @@ use super::pod_source::PodSource;
 use super::watch::{Activity, Cache, CurrentPods, Watch};
 use crate::backoff::Backoff;
 use crate::clock;
-use crate::model::{ConsistentList, Inventory, LabelKeys, PodUid, Proof, Snapshot};
+use crate::contract::{ConsistentList, Proof, Snapshot};
+use crate::model::{Inventory, LabelKeys, PodUid};
 use crate::text::causes;
 
 /// Kubelet drops a deleted pod's records within a minute. One that stays this long is left over.

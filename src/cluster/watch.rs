@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::TryStreamExt;
+use internment::ArcIntern;
 use kube::core::WatchEvent;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -18,7 +19,8 @@ use tracing::{debug, info, warn};
 use super::client::{Api, Connector, plain, refused_with};
 use super::pods::{Freshness, PodList};
 use crate::backoff::{Backoff, jitter};
-use crate::model::{ApiPod, ApiPods, Bytes, LabelKeys, PodUid, Snapshot};
+use crate::contract::{Snapshot, has_ended};
+use crate::model::{ApiPod, ApiPods, Bytes, LabelKeys, PodUid};
 use crate::text::causes;
 
 /// Shorter than the cache's time to live, so that on a quiet node the renewal alone keeps it fresh.
@@ -40,7 +42,7 @@ pub struct Cache {
 }
 
 /// Running totals of what the watch has seen.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Activity {
     /// What the new pods will add to the lists.
     pub arrived: Bytes,
@@ -59,7 +61,7 @@ impl Activity {
         if let Some(expected) = is.expected.as_ref().filter(|_| was.is_none()) {
             self.arrived += expected.still_to_come(None);
         }
-        self.ended_pods += u64::from(is.has_ended() && !was.is_some_and(ApiPod::has_ended));
+        self.ended_pods += u64::from(has_ended(is) && !was.is_some_and(has_ended));
     }
 }
 
@@ -84,7 +86,7 @@ pub struct CurrentPods {
 }
 
 impl CurrentPods {
-    pub fn get(&self, uid: &PodUid) -> Option<ApiPod> {
+    pub fn get(&self, uid: &PodUid) -> Option<ArcIntern<ApiPod>> {
         self.cache.borrow().snapshot.as_ref()?.pods.get(uid).cloned()
     }
 
@@ -207,7 +209,7 @@ impl Task {
     async fn list(&self, api: &Api) -> Result<PodList> {
         let Some(version) = &self.version else {
             let list = api.list_pods(Freshness::Cached, &self.keys).await?;
-            info!(node = api.node, pods = list.pods.iter().len(), "listed this node's pods");
+            info!(node = api.node, pods = list.pods.len(), "listed this node's pods");
             return Ok(list);
         };
         debug!(version, "listing this node's pods again");
@@ -235,14 +237,15 @@ impl Task {
                 WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
                     let (version, (uid, pod)) = (pod.version(), pod.into_pod(&self.keys));
                     self.confirm(|snapshot| {
-                        self.activity.send_modify(|activity| activity.count(snapshot.pods.get(&uid), &pod));
-                        Arc::make_mut(&mut snapshot.pods).insert(uid, pod);
+                        self.activity
+                            .send_modify(|activity| activity.count(snapshot.pods.get(&uid).map(AsRef::as_ref), &pod));
+                        Arc::make_mut(&mut snapshot.pods).insert(uid, pod.into());
                     });
                     version
                 }
                 WatchEvent::Deleted(pod) => {
                     let (version, (uid, _)) = (pod.version(), pod.into_pod(&self.keys));
-                    self.confirm(|snapshot| Arc::make_mut(&mut snapshot.pods).remove(&uid));
+                    self.confirm(|snapshot| drop(Arc::make_mut(&mut snapshot.pods).remove(&uid)));
                     version
                 }
                 WatchEvent::Bookmark(bookmark) => {

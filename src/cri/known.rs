@@ -14,7 +14,7 @@ pub struct Known<'a, R>(Vec<&'a Arc<R>>);
 impl<'a, R: Record> Known<'a, R> {
     pub const NONE: Self = Self(Vec::new());
 
-    pub fn new(records: &'a [Arc<R>]) -> Self {
+    pub fn new(records: impl Iterator<Item = &'a Arc<R>>) -> Self {
         let mut records = Vec::from_iter(records);
         records.sort_unstable_by_key(|record| record.id());
         Self(records)

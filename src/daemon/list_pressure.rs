@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::gc::Pass;
-use crate::gc::policy::{Decision, Keep, Removal};
+use crate::gc::policy::{Decision, Removal};
 use crate::gc::sweep::Sweeper;
-use crate::model::{Bytes, CAP, Percent};
+use crate::model::{Bytes, CAP, Keep, Percent};
 
 const BEGINS: u64 = Percent(75.0).bytes();
 const ENDS: u64 = Percent(70.0).bytes();
@@ -34,13 +34,12 @@ impl ListPressure {
         if !config.collects() {
             return Some(Self { reason: PressureReason::CollectionPaused, lasting: inventory.bytes().largest() });
         }
-        let is_doubtful = |removal: &Removal| sweeper.has_failed(&removal.pod().name.uid);
-        if inventory.gap().is_some() && !plan.removals.iter().all(|removal| is_doubtful(&removal)) {
+        let is_doubtful = |removal: &Removal| sweeper.has_failed(&removal.pod().uid);
+        if inventory.gap().is_some() && !plan.removals.iter().all(is_doubtful) {
             return None;
         }
-        let too_young = plan.pods().filter(|&(_, decision)| decision == Decision::Keep(Keep::MinAge));
-        let soon_gone: Bytes = too_young.map(|(pod, _)| pod.bytes()).sum();
-        let stuck: Bytes = plan.removals.iter().filter(is_doubtful).map(|removal| removal.bytes()).sum();
+        let soon_gone: Bytes = plan.with(Decision::Keep(Keep::MinAge)).map(|verdict| verdict.pod.bytes()).sum();
+        let stuck: Bytes = plan.removals.iter().filter(|it| is_doubtful(it)).map(Removal::bytes).sum();
         let reason = if no_proof.is_some() { PressureReason::NoProof } else { PressureReason::NothingSafeToRemove };
         Some(Self { reason, lasting: (plan.after + stuck).less(soon_gone).largest() })
     }
@@ -63,19 +62,13 @@ impl ListPressure {
 
 #[derive(Default)]
 pub struct PressureState {
-    last_seen: Option<ListPressure>,
     near_since: Option<Instant>,
     condition: Option<ListPressure>,
 }
 
 impl PressureState {
-    pub fn last_seen(&self) -> Option<ListPressure> {
-        self.last_seen
-    }
-
     /// `None` until it is known, so that a restart does not clear a condition that is true.
     pub fn next(&mut self, seen: Option<ListPressure>, delay: Duration, now: Instant) -> Option<ListPressure> {
-        self.last_seen = seen;
         let Some(seen) = seen else {
             self.near_since = None;
             return self.condition;

@@ -3,8 +3,9 @@
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
+use crate::contract::Snapshot;
 use crate::metrics::{By, Gauge, Metrics, hold_scrapes, set_flag};
-use crate::model::{ContainerState, Inventory, Phase, Snapshot};
+use crate::model::{ContainerState, Inventory, Phase};
 use crate::node::static_components;
 
 /// A gauge that may have no value.
@@ -60,7 +61,7 @@ impl NodeMetrics {
 
     pub fn record_requests(&self, pods: Option<&Snapshot>) {
         self.pod_memory_requested.set(pods.map(|snapshot| {
-            let unfinished = snapshot.pods.iter().map(|(_, pod)| pod).filter(|pod| pod.phase == Phase::Unfinished);
+            let unfinished = snapshot.pods.values().filter(|pod| pod.phase == Phase::Unfinished);
             unfinished.map(|pod| pod.memory_request).fold(0, u64::saturating_add)
         }));
     }

@@ -14,13 +14,14 @@ use super::list_pressure::{ListPressure, PressureState};
 use super::node_metrics::NodeMetrics;
 use crate::clock;
 use crate::config::{Config, Pause};
+use crate::contract::Snapshot;
 use crate::doctor::slots;
-use crate::gc::policy::{Decision, Keep, Reason};
+use crate::gc::policy::{Decision, Reason};
 use crate::gc::sweep::{End, Outcome, Sweeper};
 use crate::gc::{CollectionMetrics, EventQueue, Pass, early_causes};
 use crate::logging::Reminder;
 use crate::metrics::{Metrics, set_flag};
-use crate::model::{Inventory, Snapshot};
+use crate::model::{Inventory, Keep};
 use crate::node::KubeletListing;
 use crate::text::{count, size};
 
@@ -160,13 +161,6 @@ impl Report {
         }
     }
 
-    /// For a pass that found all as the last one did, with complete lists and proof.
-    pub fn unchanged(&mut self, config: &Config, took: Duration) {
-        self.metrics.record_time(took, true);
-        self.tenants.post_due(config);
-        self.list_pressure(self.pressure.last_seen(), config);
-    }
-
     pub fn list_pressure(&mut self, seen: Option<ListPressure>, config: &Config) {
         let pressure = self.pressure.next(seen, config.node_condition.delay, Instant::now());
         self.condition.send_replace(pressure.filter(|_| config.node_condition.enabled));
@@ -187,15 +181,19 @@ impl Report {
         }
     }
 
-    /// Runs the sweep to its end, and returns how many records went. Safe to cancel.
-    pub async fn follow(&mut self, sweeper: &mut Sweeper) -> usize {
-        let mut records = 0;
-        loop {
-            self.metrics.pending.set(sweeper.pending() as f64);
-            let Some(outcome) = sweeper.next().await else { return records };
-            records += outcome.records();
-            self.outcome(outcome);
-        }
+    /// Runs the sweep to its end. Safe to cancel.
+    pub async fn follow(&mut self, sweeper: &mut Sweeper) {
+        while self.next_outcome(sweeper).await.is_some() {}
+    }
+
+    /// Runs the sweep until it is through with a pod, and returns how many records went. Safe to cancel.
+    pub async fn next_outcome(&mut self, sweeper: &mut Sweeper) -> Option<usize> {
+        self.metrics.pending.set(sweeper.pending() as f64);
+        let outcome = sweeper.next().await?;
+        let records = outcome.records();
+        self.outcome(outcome);
+        self.metrics.pending.set(sweeper.pending() as f64);
+        Some(records)
     }
 
     /// Tells the tenants whose events were still waiting.

@@ -8,11 +8,11 @@ use crate::gc::journal::Journal;
 use crate::model::Phase;
 
 pub fn name_pods_that_came_back(pass: &Pass, config: &Config) {
-    let api = pass.plan.input.proof.api_pods(pass.plan.input.now);
+    let api = pass.evidence.proof.api_pods(pass.evidence.now);
     let came_back = Journal::new(config).read(|entry| {
         let is_unfinished =
             api.and_then(|pods| pods.get(&entry.pod.uid)).is_some_and(|pod| pod.phase == Phase::Unfinished);
-        let mut sandboxes = pass.inventory.pods.get(&entry.pod.uid).into_iter().flat_map(|pod| pod.sandboxes);
+        let mut sandboxes = pass.inventory.pods.get(&entry.pod.uid).into_iter().flat_map(|pod| &pod.sandboxes);
         entry.ends_a_pod() && (is_unfinished || sandboxes.any(|sandbox| sandbox.created_at > entry.removed_at.into()))
     });
     for entry in

@@ -44,7 +44,7 @@ pub fn api(api: Result<&FromApi, &Error>, config: &Config) -> Finding {
         _ => Code::ApiOk.because(format!(
             "{} has {} on this node, and allows all that the agent needs",
             api.server,
-            count(api.pods.pods.iter().len(), "pod")
+            count(api.pods.pods.len(), "pod")
         )),
     }
 }

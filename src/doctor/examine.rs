@@ -8,9 +8,10 @@ use super::observe::{ask_api, ask_runtime};
 use super::{agent, conditions, control_plane, headroom, metrics_path, oom, slots};
 use crate::clock;
 use crate::config::Layers;
+use crate::contract::wrong_runtime;
 use crate::gc::logs::Eviction;
 use crate::host::Host;
-use crate::node::{Access, find_kubelet, wrong_runtime};
+use crate::node::{Access, find_kubelet};
 use crate::pin::{Pinner, Role};
 
 pub struct Report {

@@ -9,6 +9,7 @@ use strum::VariantArray;
 use super::finding::{Code, Finding, percent};
 use super::observe::FromRuntime;
 use crate::config::Config;
+use crate::contract::has_ended;
 use crate::host::Host;
 use crate::model::{ApiPods, Bytes, CAP, Condition, ContainerState, Inventory, List, Origin, Pod, SandboxState};
 use crate::node::{self, KubeletListing};
@@ -58,7 +59,7 @@ pub const OWNER_LABELS: [&str; 4] =
     ["batch.kubernetes.io/job-name", "job-name", "workflows.argoproj.io/workflow", "tekton.dev/pipelineRun"];
 
 /// By the sandbox's labels, which are there when the API server is not.
-fn owner(pod: Pod<'_>) -> (Kind, &str) {
+fn owner(pod: &Pod) -> (Kind, &str) {
     let [job, older_job, workflow, pipeline] = OWNER_LABELS.map(|key| pod.sandboxes.last()?.labels.get(key));
     // A CronJob names each Job after itself and the minutes since 1970.
     let job = job.or(older_job).map(|job| match job.rsplit_once('-') {
@@ -106,11 +107,11 @@ pub fn lists(cri: Option<&FromRuntime>, api: Option<&ApiPods>, config: &Config) 
 
 /// A pod that is starting, or waits to restart a container, runs nothing either. The API server tells those apart,
 /// and without its word, their READY sandbox does.
-fn has_finished(pod: Pod<'_>, api: Option<&ApiPods>) -> bool {
+fn has_finished(pod: &Pod, api: Option<&ApiPods>) -> bool {
     let stopped = || pod.sandboxes.iter().all(|sandbox| sandbox.state == SandboxState::NotReady);
     pod.origin() != Origin::Static
         && !pod.containers.iter().any(|container| container.state.may_be_running())
-        && api.and_then(|api| api.get(&pod.name.uid)).map_or_else(stopped, |api| api.has_ended())
+        && api.and_then(|api| api.get(&pod.name.uid)).map_or_else(stopped, |api| has_ended(api))
 }
 
 fn owners(inventory: &Inventory, api: Option<&ApiPods>) -> Vec<Finding> {
@@ -121,7 +122,7 @@ fn owners(inventory: &Inventory, api: Option<&ApiPods>) -> Vec<Finding> {
         by_name: HashMap<&'a str, u64>,
     }
     let mut groups: HashMap<(&str, Kind), Group<'_>> = HashMap::new();
-    for pod in inventory.pods.iter().filter(|&pod| has_finished(pod, api)) {
+    for pod in inventory.pods.values().filter(|&pod| has_finished(pod, api)) {
         let (kind, name) = owner(pod);
         let group = groups.entry((&pod.name.namespace, kind)).or_default();
         group.pods += 1;
@@ -147,7 +148,7 @@ fn owners(inventory: &Inventory, api: Option<&ApiPods>) -> Vec<Finding> {
 
 /// containerd shows a container as UNKNOWN when it has lost its status or its shim, and only a stop ends that.
 pub fn unknown_containers(inventory: &Inventory) -> Option<Finding> {
-    let all = inventory.pods.iter().flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)));
+    let all = inventory.pods.values().flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)));
     let unknown: Vec<_> = all.filter(|(_, container)| container.state == ContainerState::Unknown).collect();
     let named =
         unknown.iter().take(CONTAINERS_NAMED).map(|(pod, container)| format!("{} of {}", container.id, pod.name));

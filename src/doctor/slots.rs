@@ -14,7 +14,7 @@ pub struct Slots {
 }
 
 fn unfinished(pods: &ApiPods) -> impl Iterator<Item = &ApiPod> {
-    pods.iter().map(|(_, pod)| pod).filter(|pod| pod.phase == Phase::Unfinished)
+    pods.values().map(AsRef::as_ref).filter(|pod| pod.phase == Phase::Unfinished)
 }
 
 /// As the scheduler counts. Without the API server, a pod that has a READY sandbox takes a slot.

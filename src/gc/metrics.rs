@@ -10,10 +10,10 @@ use strum::VariantArray;
 
 use super::namespace_metrics::{EarlyRemovalMetrics, NAMESPACES, PlannedRemovalMetrics, namespace_label};
 use super::pass::Pass;
-use super::policy::{Decision, Keep, Reason};
+use super::policy::{Decision, Reason};
 use super::sweep::Outcome;
 use crate::metrics::{By, Gauge, Metrics, hold_scrapes, set_flag};
-use crate::model::{CAP, ContainerState, List, PerList, SandboxState, Way};
+use crate::model::{CAP, ContainerState, Keep, List, PerList, SandboxState, Way};
 
 const KINDS: PerList<&str> = PerList { containers: "container", sandboxes: "sandbox" };
 
@@ -125,13 +125,9 @@ impl CollectionMetrics {
         }
         let removals = plan.removals.iter();
         self.planned_by_namespace
-            .record(removals.map(|it| (it.pod().name.namespace.clone(), it.reason(), it.age().unwrap_or_default())));
+            .record(removals.map(|it| (it.pod().namespace.clone(), it.reason, it.terms.age.unwrap_or_default())));
         set_flag(&self.shortfall, pass.shortfall.is_some());
         set_flag(&self.proof, pass.no_proof.is_none());
-        self.record_time(took, succeeded);
-    }
-
-    pub fn record_time(&mut self, took: Duration, succeeded: bool) {
         self.early.publish(Instant::now());
         self.pass_duration.observe(took.as_secs_f64());
         if succeeded {

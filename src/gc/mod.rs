@@ -10,5 +10,5 @@ pub mod sweep;
 mod tenant_events;
 
 pub use metrics::CollectionMetrics;
-pub use pass::{Collector, Pass, gather_proof};
+pub use pass::{Collector, Pass, Relist, gather_proof};
 pub use tenant_events::{EventQueue, PendingEvent, early_causes, post_events};

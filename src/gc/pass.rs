@@ -3,24 +3,21 @@
 use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::policy::{Decision, Keep, Pace, Plan, PlanInput, Shortfall, SweepState, plan};
-use super::sweep::{Notes, Sweeper, Target};
+use super::policy::{Decision, Pace, Plan, Shortfall, SweepState, plan};
+use super::sweep::{Notes, Sweeper, SweptNode};
 use crate::clock;
 use crate::cluster::PodSource;
 use crate::config::{Config, ProofMode};
+use crate::contract::{Evidence, Proof, wrong_runtime};
 use crate::cri::Runtime;
 use crate::host::{Host, boot_time};
 use crate::inventory::{Depth, Lister};
-use crate::model::{ApiPods, Inventory, PerList, PodUid, Proof, Snapshot};
-use crate::node::{Access, Locator, NodeName, wrong_runtime};
+use crate::model::{Inventory, Keep, PerList, PodUid};
+use crate::node::{Access, Locator, NodeName};
 use crate::text::causes;
-
-/// A plan with nothing to do stands this long while nothing changes. It is within the life of its proof.
-const PLAN_STANDS: Duration = Duration::from_mins(4);
 
 pub struct Collector {
     node: NodeName,
@@ -28,14 +25,13 @@ pub struct Collector {
     wrong_runtime: Option<String>,
     lister: Lister,
     pressed: PerList<bool>,
-    /// Set if the last pass left nothing to do. Over the cap, where listing is costly, its work may be used again.
-    idle: Option<Idle>,
 }
 
-struct Idle {
-    planned_at: Instant,
-    /// The API's pods that the plan was made from. `None` if time alone could change the plan, which then cannot stand.
-    api_pods: Option<Arc<ApiPods>>,
+/// Whether a pass reads the lists again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relist {
+    Always,
+    IfChanged,
 }
 
 pub struct Pass {
@@ -43,6 +39,9 @@ pub struct Pass {
     pub node: Option<Arc<str>>,
     pub runtime: Runtime,
     pub inventory: Arc<Inventory>,
+    /// Whether that is the last pass's, by which nothing may be removed.
+    pub reused: bool,
+    pub evidence: Evidence,
     pub plan: Plan,
     pub shortfall: Option<Shortfall>,
     /// Why there is no proof to be had, if there is none.
@@ -58,7 +57,6 @@ impl Collector {
             wrong_runtime: None,
             lister: Lister::default(),
             pressed: PerList::default(),
-            idle: None,
         }
     }
 
@@ -73,17 +71,15 @@ impl Collector {
         &mut self,
         config: &Config,
         pods: &mut impl PodSource,
+        relist: Relist,
         backing_off: HashSet<PodUid>,
     ) -> Result<Pass> {
-        let runtime = self.connect(config).await?;
-        if self.idle.is_some()
+        let runtime = self.locator.connect(config).await?.keeping_labels(config.gc.label_keys());
+        if relist == Relist::IfChanged
             && let Some(inventory) = self.lister.unchanged(&runtime).await
         {
             let proof = gather_proof(config, pods, &inventory).await;
-            let pass = self.decide(config, runtime.clone(), inventory, proof, backing_off.clone()).await?;
-            if self.idle.is_some() {
-                return Ok(pass);
-            }
+            return Ok(Pass { reused: true, ..self.decide(config, runtime, inventory, proof, backing_off).await? });
         }
 
         let depth = if config.gc.proof == ProofMode::Api { Depth::ExitsUnlessOverCap } else { Depth::Exits };
@@ -97,31 +93,8 @@ impl Collector {
         self.decide(config, runtime, inventory, proof, backing_off).await
     }
 
-    /// Keeps the next pass from using the last inventory again.
-    pub fn list_afresh(&mut self) {
-        self.idle = None;
-    }
-
-    /// Whether the last pass left nothing to do, and another with the same settings would find just the same.
-    pub async fn plan_stands(&mut self, config: &Config, pods: &impl PodSource) -> bool {
-        let Some(Idle { planned_at, api_pods: Some(api_pods) }) = &self.idle else { return false };
-        // While we hold them, any change to the pods is made in a copy.
-        let is_same = |snapshot: Snapshot| snapshot.is_fresh(clock::now()) && Arc::ptr_eq(&snapshot.pods, api_pods);
-        if planned_at.elapsed() >= PLAN_STANDS || !pods.snapshot().is_some_and(is_same) {
-            return false;
-        }
-        let unchanged = async {
-            let runtime = self.connect(config).await.ok()?;
-            self.lister.unchanged(&runtime).await
-        };
-        if unchanged.await.is_none() {
-            self.list_afresh();
-        }
-        self.idle.is_some()
-    }
-
-    async fn connect(&mut self, config: &Config) -> Result<Runtime> {
-        Ok(self.locator.connect(config).await?.keeping_labels(config.gc.label_keys()))
+    pub fn has_wrong_runtime(&self) -> bool {
+        self.wrong_runtime.is_some()
     }
 
     /// Once a runtime has been found wrong, only the API server's word clears it.
@@ -149,28 +122,18 @@ impl Collector {
         self.check_runtime(&runtime, &inventory, &proof).await?;
         let notes = Notes::new(config);
         let given = SweepState {
-            removal_deletes_logs: runtime.removal_deletes_logs(),
             memory_cost: runtime.memory_cost(),
             node_memory: Host::real().memory().map(|memory| memory.total),
             pressed: self.pressed,
             half_removed: notes.half_removed(&inventory),
             backing_off,
         };
-        let plan =
-            plan(PlanInput { inventory: inventory.clone(), proof, gc: config.gc.clone(), now: clock::now() }, &given);
+        let removal_deletes_logs = runtime.removal_deletes_logs();
+        let evidence = Evidence { proof, gc: config.gc.clone(), removal_deletes_logs, now: clock::now() };
+        let plan = plan(&inventory, &evidence, &given);
         self.pressed = plan.pressed;
-        self.idle = (plan.removals.is_empty() || !config.collects()).then(|| Idle::after(&plan));
-        Ok(Pass { node, runtime, inventory, shortfall: Shortfall::of(&plan), plan, no_proof, notes })
-    }
-}
-
-impl Idle {
-    fn after(plan: &Plan) -> Self {
-        let PlanInput { inventory, proof, now, .. } = &*plan.input;
-        // Over the cap and with API proof, age holds back no pod that would help.
-        let waits_for_nothing =
-            inventory.bytes().over_cap() && plan.count(Decision::Keep(Keep::UnconfirmedDeletion)) == 0;
-        Self { planned_at: now.steady, api_pods: proof.api_pods(*now).filter(|_| waits_for_nothing).cloned() }
+        let shortfall = Shortfall::of(&plan, &inventory, &evidence);
+        Ok(Pass { node, runtime, inventory, reused: false, evidence, plan, shortfall, no_proof, notes })
     }
 }
 
@@ -187,25 +150,29 @@ pub async fn gather_proof(config: &Config, pods: &mut impl PodSource, inventory:
 impl Pass {
     /// Gives the sweeper the plan's removals, in place of any that wait. An error is the journal's, and stops nothing.
     pub fn begin_sweep(&self, sweeper: &mut Sweeper, pods: &mut impl PodSource) -> io::Result<()> {
+        if self.reused {
+            sweeper.cancel();
+            return Ok(());
+        }
         let settled = self.notes.settle(&self.inventory);
         let pods = (self.no_proof.is_none() && !self.plan.removals.is_empty()).then(|| pods.current()).flatten();
-        let target = Target { runtime: self.runtime.clone(), pods, notes: self.notes.clone(), node: self.node.clone() };
-        sweeper.assign(self.plan.removals.clone(), target);
+        let node =
+            SweptNode { runtime: self.runtime.clone(), pods, notes: self.notes.clone(), node: self.node.clone() };
+        sweeper.assign(self.plan.removals.clone().into(), node);
         settled
     }
 
     /// Whether a list has come from the API server that can show a pod to be deleted.
     pub fn shares_a_pod(&self) -> bool {
-        matches!(self.plan.input.proof, Proof::Api { consistent_list: Some(_), .. })
+        matches!(self.evidence.proof, Proof::Api { consistent_list: Some(_), .. })
     }
 
     pub fn kept_for(&self, why: Keep) -> Vec<PodUid> {
-        let kept = self.plan.pods().filter(|&(_, decision)| decision == Decision::Keep(why));
-        kept.map(|(pod, _)| pod.name.uid.clone()).collect()
+        self.plan.with(Decision::Keep(why)).map(|verdict| verdict.pod.name.uid.clone()).collect()
     }
 
     pub fn is_urgent(&self) -> bool {
-        self.plan.removals.first().is_some_and(|removal| removal.pace() == Pace::Urgent)
+        self.plan.removals.first().is_some_and(|removal| removal.pace == Pace::Urgent)
     }
 
     pub fn under_pressure(&self) -> bool {

@@ -38,7 +38,7 @@ impl Coverage {
         Self { sandboxes_of: Some(HashSet::new()), containers_of: None }
     }
 
-    pub fn covers(&self, pod: Pod<'_>) -> bool {
+    pub fn covers(&self, pod: &Pod) -> bool {
         let uid = &pod.name.uid;
         self.sandboxes_of.as_ref().is_none_or(|pods| pods.contains(uid) && pod.labelled())
             && self.containers_of.as_ref().is_none_or(|(pods, sandboxes)| {
@@ -71,7 +71,7 @@ impl Search {
         }
         if !sandboxes.is_complete() && coverage.sandboxes_of.is_none() {
             let named = containers.records.iter().filter_map(|container| container.pod.as_deref());
-            let named = named.chain(previous.iter().map(|pod| pod.name));
+            let named = named.chain(previous.values().map(|pod| &*pod.name));
             let pods = named.map(|pod| pod.uid.clone()).chain(hints()).chain(pods_of(sandboxes)).collect();
             coverage.sandboxes_of = Some(self.find_sandboxes(runtime, sandboxes, pods).await);
         }
@@ -101,14 +101,14 @@ impl Search {
         previous: &Pods,
     ) -> Option<HashSet<PodUid>> {
         debug!(found = sandboxes.bytes_found(), size = sandboxes.measure.bytes, "the store lacks sandboxes");
-        let earlier = previous.sandboxes().iter().map(|sandbox| &sandbox.id);
+        let earlier = previous.values().flat_map(|pod| &pod.sandboxes).map(|sandbox| &sandbox.id);
         let ids: HashSet<&SandboxId> = containers.iter().map(|container| &container.sandbox).chain(earlier).collect();
         let room = runtime.limits().records.saturating_sub(sandboxes.records.len());
         let ids = ids.into_iter().filter(|id| !sandboxes.holds(id)).take(room).cloned().collect();
         sandboxes.add(runtime.sandboxes_by_id(ids).await.ok()?);
         let still_valid = compare(runtime, sandboxes).await == Sum::Shrinking
             && self.sandboxes_complete_at.is_some_and(|at| at.elapsed() < COMPLETE_LIST_LASTS);
-        still_valid.then(|| previous.iter().filter(|pod| pod.complete).map(|pod| pod.name.uid.clone()).collect())
+        still_valid.then(|| previous.values().filter(|pod| pod.complete).map(|pod| pod.name.uid.clone()).collect())
     }
 
     /// Asks for the sandboxes of these pods, and then searches for those of pods that nothing names,

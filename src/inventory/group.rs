@@ -12,7 +12,7 @@ use crate::model::{Container, Pod, PodRef, PodUid, Pods, Sandbox};
 pub fn group(
     containers: Vec<Arc<Container>>,
     mut sandboxes: Vec<Arc<Sandbox>>,
-    is_covered: impl Fn(Pod<'_>) -> bool,
+    is_covered: impl Fn(&Pod) -> bool,
 ) -> Pods {
     let mut disputed = HashSet::new();
     let mut containers: Vec<_> = containers.into_iter().map(|c| (pod_of(&c, &sandboxes, &mut disputed), c)).collect();
@@ -23,21 +23,22 @@ pub fn group(
         (&a.pod.uid, a.attempt, a.created_at, &a.id).cmp(&(&b.pod.uid, b.attempt, b.created_at, &b.id))
     });
 
-    // A table that is one row short would double, and a busy node always has a pod that lacks its sandbox.
-    let has_sandbox = |pod: &PodRef| sandboxes.binary_search_by(|sandbox| sandbox.pod.uid.cmp(&pod.uid)).is_ok();
-    let without_sandbox = containers.chunk_by(|a, b| a.0.uid == b.0.uid).filter(|pod| !has_sandbox(&pod[0].0)).count();
-    let mut pods = Pods::with_capacity(sandboxes.len() + without_sandbox, containers.len(), sandboxes.len());
+    let mut pods = Vec::new();
     let (mut containers, mut sandboxes) = (containers.into_iter().peekable(), sandboxes.into_iter().peekable());
     loop {
         let next = [sandboxes.peek().map(|sandbox| &sandbox.pod), containers.peek().map(|(pod, _)| pod)];
-        let Some(name) = next.into_iter().flatten().min_by_key(|pod| &pod.uid).cloned() else { return pods };
-        pods.push(
-            name.clone(),
-            from_fn(|| containers.next_if(|(pod, _)| pod.uid == name.uid)).map(|(_, container)| container),
-            from_fn(|| sandboxes.next_if(|sandbox| sandbox.pod.uid == name.uid)),
-            |pod| !disputed.contains(&name.uid) && is_covered(pod),
-        );
+        let Some(name) = next.into_iter().flatten().min_by_key(|pod| &pod.uid).cloned() else { break };
+        let its_containers = from_fn(|| containers.next_if(|(pod, _)| pod.uid == name.uid));
+        let mut pod = Pod {
+            containers: its_containers.map(|(_, container)| container).collect(),
+            sandboxes: from_fn(|| sandboxes.next_if(|sandbox| sandbox.pod.uid == name.uid)).collect(),
+            name,
+            complete: false,
+        };
+        pod.complete = !disputed.contains(&pod.name.uid) && is_covered(&pod);
+        pods.push((pod.name.uid.clone(), Arc::new(pod)));
     }
+    Pods::from_iter(pods)
 }
 
 /// A container belongs to its sandbox's pod, since removing that sandbox would remove it. Its labels

@@ -16,8 +16,6 @@ use crate::model::{CAP, Container, ContainerState, Inventory, LabelKeys, List, P
 /// The most that one inventory spends on exit statuses. The next one goes on with the rest.
 const EXITS_BUDGET: Duration = Duration::from_secs(30);
 const RESCUE_BUDGET: Duration = Duration::from_millis(250);
-/// How long [`Lister::unchanged`] may go on giving one inventory.
-const REUSE: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -42,13 +40,11 @@ pub struct Lister {
 }
 
 impl Lister {
-    /// The last inventory, if it was over the cap, neither list's size has changed by a byte, and no
-    /// container has moved on. That is far cheaper to ask than reading the lists. It would miss one record
-    /// in place of another, so nothing may be removed by it.
+    /// The last inventory, if neither list's size has changed by a byte and no container has moved on. Over the cap,
+    /// that is far cheaper to ask than reading the lists. It would miss one record in place of another, so nothing may
+    /// be removed by it.
     pub async fn unchanged(&self, runtime: &Runtime) -> Option<Arc<Inventory>> {
-        let usable =
-            |last: &&Arc<Inventory>| last.bytes().over_cap() && last.gap().is_none() && last.began.elapsed() < REUSE;
-        let last = self.previous.as_ref().filter(usable).filter(|_| self.label_keys == *runtime.label_keys())?;
+        let last = self.previous.as_ref().filter(|_| self.label_keys == *runtime.label_keys())?;
         if runtime.list_size::<Container>().await? != last.bytes().containers
             || runtime.list_size::<Sandbox>().await? != last.bytes().sandboxes
         {
@@ -83,7 +79,8 @@ impl Lister {
         let last = |list: List| previous.map_or(Way::Stream, |inventory| inventory.lists[list].way);
         let no_pods = Pods::default();
         let pods = previous.map_or(&no_pods, |inventory| &inventory.pods);
-        let (known_containers, known_sandboxes) = (Known::new(pods.containers()), Known::new(pods.sandboxes()));
+        let known_containers = Known::new(pods.values().flat_map(|pod| &pod.containers));
+        let known_sandboxes = Known::new(pods.values().flat_map(|pod| &pod.sandboxes));
 
         // Containers first: then a pod that starts between the two calls shows as a READY sandbox,
         // which protects it, and not as containers without one.

@@ -1,7 +1,9 @@
 //! A pod as the API server shows it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+
+use internment::ArcIntern;
 
 use super::ids::PodUid;
 use super::interned::Interned;
@@ -11,11 +13,14 @@ use super::retention::Retention;
 use super::size::Bytes;
 use super::time::Reported;
 
+/// This node's pods. One that is the same in a later list is shared with it.
+pub type ApiPods = HashMap<PodUid, ArcIntern<ApiPod>>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ApiPod {
     pub phase: Phase,
     /// While its phase is Running, the UID that its records have. That of a mirror pod is its static pod's.
-    pub runs_as: Option<Box<PodUid>>,
+    pub runs_as: Option<PodUid>,
     pub labels: Labels,
     /// Its last container's exit, or zero.
     pub finished_at: Reported,
@@ -26,8 +31,7 @@ pub struct ApiPod {
     /// The container that its annotation names for `kubectl logs`.
     pub default_container: Option<Interned>,
     /// What its annotation asks for. A value that cannot be read asks for as much as may be.
-    /// Boxed, since few pods have one.
-    pub retention: Option<Box<Retention>>,
+    pub retention: Option<Retention>,
     pub owner: Option<Owner>,
     /// Kept only until the phase is final. A mirror pod has none, since its records are its static pod's.
     pub expected: Option<Box<ExpectedRecords>>,
@@ -37,14 +41,14 @@ pub struct ApiPod {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Owner {
     pub kind: Interned,
-    pub name: Interned,
+    pub name: Box<str>,
 }
 
 impl Owner {
     /// The API server does not bound an owner reference, so this cuts it to what a real object can have.
     pub fn new(kind: &str, name: &str) -> Self {
-        let cut = |text: &str, longest| text.chars().take(longest).collect::<String>().into();
-        Self { kind: cut(kind, 63), name: cut(name, 253) }
+        let cut = |text: &str, longest| text.chars().take(longest).collect::<String>();
+        Self { kind: cut(kind, 63).into(), name: cut(name, 253).into() }
     }
 }
 
@@ -57,7 +61,7 @@ impl fmt::Display for Owner {
 /// What a pod puts into the runtime when kubelet starts it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ExpectedRecords {
-    pub namespace: Box<str>,
+    pub namespace: Interned,
     /// Of its labels and annotations, which its sandbox carries.
     pub metadata_bytes: u64,
     pub containers: usize,
@@ -70,7 +74,7 @@ impl ExpectedRecords {
     const BARE: Bytes = Bytes { containers: 750, sandboxes: 660 };
 
     /// What they will add to the lists, beyond the records that the pod has.
-    pub fn still_to_come(&self, pod: Option<Pod<'_>>) -> Bytes {
+    pub fn still_to_come(&self, pod: Option<&Pod>) -> Bytes {
         let containers = self.containers.saturating_sub(pod.map_or(0, |pod| pod.containers.len()));
         let has_sandbox = pod.is_some_and(|pod| !pod.sandboxes.is_empty());
         Bytes {
@@ -114,20 +118,6 @@ impl Statuses {
 
     pub fn any_running(&self) -> bool {
         self.others.iter().map(|&(_, status)| status).chain(self.usual).any(|status| status == Status::Running)
-    }
-}
-
-impl ApiPod {
-    /// Whether the phase is final and no container is shown as running. Anyone can set a phase, but
-    /// only kubelet reports an exit.
-    pub fn has_ended(&self) -> bool {
-        self.phase != Phase::Unfinished && !self.statuses.any_running()
-    }
-
-    /// Whether kubelet has yet to report the exit of this attempt of a container.
-    pub fn awaits_exit(&self, container: &str, exited: u32) -> bool {
-        let reported = |status: Status| matches!(status, Status::Terminated { attempt } if attempt >= exited);
-        self.statuses.of(container).is_some_and(|status| !reported(status))
     }
 }
 

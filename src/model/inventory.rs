@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::pods::Pods;
+use super::pod::Pods;
 use super::record::{Container, Sandbox};
 use super::size::{Bytes, List, PerList};
 
@@ -87,7 +87,7 @@ impl Inventory {
     /// The namespaces that hold the most bytes, largest first.
     pub fn largest_namespaces(&self, most: usize) -> Vec<Share<'_>> {
         let mut shares: HashMap<&str, Share<'_>> = HashMap::new();
-        for pod in self.pods.iter() {
+        for pod in self.pods.values() {
             let namespace = &*pod.name.namespace;
             let share = shares.entry(namespace).or_insert(Share { namespace, pods: 0, bytes: Bytes::default() });
             share.pods += 1;
@@ -100,10 +100,10 @@ impl Inventory {
     }
 
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
-        self.pods.containers().iter().map(AsRef::as_ref)
+        self.pods.values().flat_map(|pod| &pod.containers).map(AsRef::as_ref)
     }
 
     pub fn sandboxes(&self) -> impl Iterator<Item = &Sandbox> {
-        self.pods.sandboxes().iter().map(AsRef::as_ref)
+        self.pods.values().flat_map(|pod| &pod.sandboxes).map(AsRef::as_ref)
     }
 }

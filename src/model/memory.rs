@@ -41,7 +41,7 @@ impl MemoryCost {
     }
 
     /// Of its dead records alone.
-    pub fn of_pod(self, pod: Pod<'_>) -> u64 {
+    pub fn of_pod(self, pod: &Pod) -> u64 {
         let containers = pod.containers.iter().map(|container| self.of_container(container));
         containers.chain(pod.sandboxes.iter().map(|sandbox| self.of_sandbox(sandbox))).sum()
     }

@@ -63,7 +63,6 @@ pub struct Container {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[repr(Rust, packed(4))] // Its padding would add a tenth to every container.
 pub struct Exit {
     pub code: i32,
     pub at: Reported,

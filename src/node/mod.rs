@@ -14,5 +14,5 @@ pub use host_process::{Trust, host_processes};
 pub use kubelet::{find_kubelet, refresh_kubelet};
 pub use kubelet_listing::KubeletListing;
 pub use name::NodeName;
-pub use runtime::{Locator, runtime_memory, wrong_runtime};
+pub use runtime::{Locator, runtime_memory};
 pub use static_pods::{CONTROL_PLANE, ContainerProcesses, static_components, static_containers};

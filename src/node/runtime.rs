@@ -8,12 +8,9 @@ use anyhow::{Context, Result, bail};
 
 use super::kubelet::find_kubelet;
 use crate::config::{Config, Limits};
-use crate::cri::{Filter, Runtime};
+use crate::cri::Runtime;
 use crate::host::Host;
-use crate::model::{ApiPods, Inventory, PodUid, Sandbox};
-use crate::text::count;
 
-const PODS_ASKED_FOR: usize = 5;
 const USUAL_SOCKETS: [&str; 6] = [
     "/run/containerd/containerd.sock",
     "/run/crio/crio.sock",
@@ -61,28 +58,6 @@ async fn kubelets(socket: &Path, limits: Limits) -> Result<Runtime> {
         bail!("kubelet's runtime is stopped: its socket, {}, is missing; start it", socket.display());
     }
     Runtime::connect(socket, limits).await.context("kubelet's runtime does not answer")
-}
-
-/// Why `runtime` cannot be kubelet's, if it holds none of the pods that the API server shows running here.
-pub async fn wrong_runtime(runtime: &Runtime, inventory: &Inventory, pods: &ApiPods) -> Option<String> {
-    let running: Vec<&PodUid> = pods.iter().filter_map(|(_, pod)| pod.runs_as.as_deref()).collect();
-    if running.is_empty() || running.iter().any(|uid| inventory.pods.get(uid).is_some()) {
-        return None;
-    }
-    // They may have started since the inventory, or be in a part that it could not read.
-    for uid in running.iter().take(PODS_ASKED_FOR) {
-        match runtime.list::<Sandbox>(Filter::pod(uid)).await {
-            Ok(sandboxes) if !sandboxes.is_empty() => return None,
-            Err(error) if error.is_too_large() => return None,
-            _ => {}
-        }
-    }
-    Some(format!(
-        "{} is not kubelet's runtime: the API server shows {} running on this node, and it holds none of them; \
-         check --runtime-endpoint and --node-name",
-        runtime.identity(),
-        count(running.len(), "pod")
-    ))
 }
 
 async fn the_one_that_answers(limits: Limits) -> Result<Runtime> {

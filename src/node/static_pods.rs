@@ -11,12 +11,12 @@ pub const CONTROL_PLANE: [&str; 5] =
 /// Each component that runs as a static pod, with its containers, the current one last.
 pub fn static_components(inventory: &Inventory) -> impl Iterator<Item = (&'static str, Vec<&Container>)> {
     CONTROL_PLANE.into_iter().filter_map(|name| {
-        let pods = inventory.pods.iter().filter(|pod| {
+        let pods = inventory.pods.values().filter(|pod| {
             pod.origin() == Origin::Static
                 && (&*pod.name.namespace == "kube-system" || pod.name.namespace.starts_with("openshift-"))
         });
         let mut containers: Vec<&Container> =
-            pods.flat_map(|pod| pod.containers).map(AsRef::as_ref).filter(|c| &*c.name == name).collect();
+            pods.flat_map(|pod| &pod.containers).map(AsRef::as_ref).filter(|c| &*c.name == name).collect();
         containers.sort_by_key(|container| container.created_at);
         (!containers.is_empty()).then_some((name, containers))
     })

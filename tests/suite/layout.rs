@@ -9,7 +9,9 @@ const LAYERS: &[&[&str]] = &[
     &["model", "file"],
     &["clock"],
     &["config"],
-    &["host", "cri", "cluster"],
+    &["host", "cri"],
+    &["contract"],
+    &["cluster"],
     &["inventory"],
     &["node"],
     &["gc::policy"],
@@ -21,10 +23,12 @@ const LAYERS: &[&[&str]] = &[
     &["doctor"],
     &["daemon"],
     &["cli"],
-    &["main"],
+    &["lib", "main"],
 ];
-const PURE: [&str; 2] = ["model", "gc::policy"];
-const PURE_MAY_USE: [&str; 3] = ["text", "model", "config"];
+/// These files and folders do no I/O and read no clock, except for those that `ASK` the runtime.
+const PURE: [&str; 5] = ["model", "contract", "gc::policy", "gc::logs::plan", "daemon::schedule"];
+const ASK: [&str; 2] = ["contract::recheck", "contract::runtime"];
+const IO: [&str; 5] = ["clock", "file", "host", "cri", "node"];
 const IMPURE: [&str; 8] =
     ["std::fs", "std::io", "std::env", "std::process", "tokio", "async ", "::now()", ".elapsed()"];
 
@@ -86,12 +90,12 @@ fn breaches(sources: &Sources) -> Vec<String> {
         {
             breaches.push(format!("{file} does more than declare and export"));
         }
-        let impure = IMPURE.iter().filter(|word| PURE.contains(&part) && code.contains(**word));
+        let is_pure = PURE.iter().any(|pure| is_within(file, pure)) && !ASK.contains(&&**file);
+        let impure = IMPURE.iter().filter(|word| is_pure && code.contains(**word));
         breaches.extend(impure.map(|word| format!("{file} must be pure, but has {word}")));
         for path in imports(file, code) {
-            let allowed = |(used_row, used): (usize, &str)| {
-                used == part || (used_row < row && (!PURE.contains(&part) || PURE_MAY_USE.contains(&used)))
-            };
+            let allowed =
+                |(used_row, used): (usize, &str)| used == part || (used_row < row && !(is_pure && IO.contains(&used)));
             if !part_of(&path).is_some_and(allowed) {
                 breaches.push(format!("{file} may not use {path}"));
             }

@@ -16,7 +16,7 @@ use crate::cli::pod_name::{PodArgs, PodName};
 use crate::cluster::PodLister;
 use crate::config::{Config, Pause};
 use crate::gc::journal::{Journal, PodHistory};
-use crate::gc::{Collector, Pass};
+use crate::gc::{Collector, Pass, Relist};
 use crate::model::PodUid;
 use crate::node::{Access, NodeName};
 use crate::text::{causes, count, printable};
@@ -50,7 +50,7 @@ pub async fn run(config: &Config, access: Access, pod: &PodArgs, out: &mut Out) 
     let name = pod.name()?;
     let node = NodeName::new(access.clone()).get(&config.kubelet).await;
     let mut api = PodLister::new(access.connector(&config.kubelet));
-    let pass = Collector::new(access).pass(config, &mut api, HashSet::new()).await;
+    let pass = Collector::new(access).pass(config, &mut api, Relist::Always, HashSet::new()).await;
     // In this order, a pod that goes meanwhile is in the journal by the time that is read.
     let history = Journal::new(config).read(|entry| name.names(&entry.pod));
 
@@ -99,10 +99,10 @@ fn answers(
     let mut answers: Vec<Answer> = journal.iter().rev().map(from_journal).collect();
     let Some(pass) = pass else { return answers };
 
-    let mut held: Vec<_> = pass.inventory.pods.iter().enumerate().filter(|(_, pod)| name.names(pod.name)).collect();
-    held.sort_by_key(|(_, pod)| pod.sandboxes.last().map(|sandbox| sandbox.created_at));
-    for (position, pod) in held {
-        let (uid, here) = (pod.name.uid.clone(), Some(Held::of(&pass.plan.verdict(position), pass, config)));
+    let mut held: Vec<_> = pass.plan.verdicts.iter().filter(|verdict| name.names(&verdict.pod.name)).collect();
+    held.sort_by_key(|verdict| verdict.pod.sandboxes.last().map(|sandbox| sandbox.created_at));
+    for verdict in held {
+        let (uid, here) = (verdict.pod.name.uid.clone(), Some(Held::of(verdict, pass, config)));
         let answer = match answers.iter().position(|answer| answer.uid == uid) {
             Some(position) => Answer { here, ..answers.remove(position) },
             None => Answer { uid, here, removed: None, superseded: None, logs: Vec::new() },

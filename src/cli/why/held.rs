@@ -1,12 +1,14 @@
 //! A pod that the runtime holds: its verdict, and when it will go.
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::meaning;
 use crate::config::Config;
 use crate::gc::Pass;
-use crate::gc::policy::{DecidedBy, Decision, Keep, Verdict};
+use crate::gc::policy::{DecidedBy, Decision, Verdict};
+use crate::model::Keep;
 use crate::text::{age, count};
 
 #[derive(Serialize)]
@@ -16,7 +18,7 @@ pub struct Held {
     meaning: &'static str,
     age_seconds: Option<u64>,
     due_at: Option<Timestamp>,
-    decided_by: Option<DecidedBy>,
+    decided_by: Option<ArcIntern<DecidedBy>>,
     /// Whether a budget can take it, as it is now, before its retention ends.
     may_go_early: bool,
     /// When it will go, in words.
@@ -41,7 +43,7 @@ impl Held {
                 Decision::Keep(why) => matches!(why, Keep::Retention | Keep::MinAge),
                 Decision::Remove(why) => why.is_early(),
             },
-            goes: goes(verdict, pass.plan.input.now.wall, config),
+            goes: goes(verdict, pass.evidence.now.wall, config),
             superseded: verdict.superseded,
         }
     }

@@ -1,6 +1,7 @@
 //! Each reason, in words that can be passed on to the pod's owner.
 
-use crate::gc::policy::{Keep, Reason};
+use crate::gc::policy::Reason;
+use crate::model::Keep;
 
 pub fn of_keeping(why: Keep) -> &'static str {
     match why {

@@ -1,8 +1,8 @@
 //! What the journal says that a pod has lost, and which of its logs are left.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -24,7 +24,7 @@ pub struct Removed {
     early_by_seconds: Option<u64>,
     age_seconds: Option<u64>,
     due_at: Option<Timestamp>,
-    decided_by: Option<Arc<DecidedBy>>,
+    decided_by: Option<ArcIntern<DecidedBy>>,
     owner: Option<Owner>,
 }
 

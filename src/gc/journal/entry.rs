@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +32,7 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub decided_by: Option<Arc<DecidedBy>>,
+    pub decided_by: Option<ArcIntern<DecidedBy>>,
     /// The container that the pod's annotation names for `kubectl logs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default_container: Option<Interned>,

@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::plan::PodLogs;
 use crate::config::{self, Config, Gc};
+use crate::contract::log_may_go;
 use crate::gc::journal::{Entry, Journal, Reader};
 use crate::host::pod_log::LogRoot;
-use crate::model::{PodUid, Retention};
+use crate::model::{PodUid, Retention, Space};
 
 /// A healthy disk can stay short for good, so this reads each line of the journal only once.
 #[derive(Default)]
@@ -38,9 +41,8 @@ impl Collected {
         Ok(())
     }
 
-    /// A folder that cannot be read has nothing to give, and holds back no other.
     pub fn add(&mut self, root: &LogRoot, mut entry: Entry, gc: &Gc) {
-        let space = root.measure(&entry.pod, entry.removed_at).unwrap_or_default();
+        let space = measure(root, &entry);
         if space.is_zero() {
             return;
         }
@@ -55,7 +57,7 @@ impl Collected {
     /// Forgets the pods whose folders kubelet has deleted, and those that have run again.
     pub fn measure_again(&mut self, root: &LogRoot) {
         self.pods.retain(|_, (logs, entry)| {
-            logs.space = root.measure(&entry.pod, entry.removed_at).unwrap_or_default();
+            logs.space = measure(root, entry);
             !logs.space.is_zero()
         });
     }
@@ -63,6 +65,12 @@ impl Collected {
     pub fn remove(&mut self, uid: &PodUid) -> Option<Entry> {
         self.pods.remove(uid).map(|(_, entry)| entry)
     }
+}
+
+/// A folder that cannot be read has nothing to give, and holds back no other.
+fn measure(root: &LogRoot, collected: &Entry) -> Space {
+    let may_go = |written_at| log_may_go(collected.removed_at, written_at, Timestamp::now());
+    root.measure(&collected.pod, may_go).unwrap_or_default()
 }
 
 /// Whether it had more than the default retention, or its namespace has been given a keep rule since.

@@ -38,8 +38,8 @@ impl LogPreview {
         }
         let (root, mut collected) = (LogRoot::open(&eviction.folder)?, Collected::default());
         collected.read_journal(&root, config)?;
-        for removal in removals.removals.iter().filter(|removal| removal.scope().finished().is_some()) {
-            collected.add(&root, header(&removal, None), &config.gc);
+        for removal in removals.removals.iter().filter(|removal| removal.removable.finished().is_some()) {
+            collected.add(&root, header(removal, None), &config.gc);
         }
         let chosen = plan(collected.logs().collect(), lacking, disk.size, Timestamp::now());
         Ok(chosen.into_iter().map(|logs| Self { pod: logs.pod.clone(), space: logs.space }).collect())

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::verdict::Reason;
-use crate::model::{Bytes, CAP, List};
+use crate::model::{Bytes, CAP, Interned, List, MemoryCost, Pod};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Budget {
@@ -38,6 +38,10 @@ pub struct Cost {
 }
 
 impl Cost {
+    pub fn new(records: &Pod, is_finished_pod: bool, memory: MemoryCost) -> Self {
+        Self { bytes: records.bytes(), memory: memory.of_pod(records), finished_pods: is_finished_pod.into() }
+    }
+
     pub fn of(self, budget: Budget) -> u64 {
         match budget {
             Budget::List(list) => self.bytes[list],
@@ -55,27 +59,27 @@ impl Cost {
 
 /// What the node holds, and each namespace.
 #[derive(Default)]
-pub struct Usage<'a> {
+pub struct Usage {
     /// A list's is its measured size, which is more than its namespaces' if it could not be read whole.
     pub total: Cost,
-    namespaces: HashMap<&'a str, Cost>,
+    namespaces: HashMap<Interned, Cost>,
 }
 
-impl<'a> Usage<'a> {
-    pub fn add(&mut self, namespace: &'a str, cost: Cost) {
+impl Usage {
+    pub fn add(&mut self, namespace: &Interned, cost: Cost) {
         self.change(namespace, cost, u64::saturating_add);
     }
 
-    pub fn subtract(&mut self, namespace: &'a str, cost: Cost) {
+    pub fn subtract(&mut self, namespace: &Interned, cost: Cost) {
         self.change(namespace, cost, u64::saturating_sub);
     }
 
-    fn change(&mut self, namespace: &'a str, cost: Cost, by: fn(u64, u64) -> u64) {
+    fn change(&mut self, namespace: &Interned, cost: Cost, by: fn(u64, u64) -> u64) {
         self.total.combine(cost, by);
-        self.namespaces.entry(namespace).or_default().combine(cost, by);
+        self.namespaces.entry(namespace.clone()).or_default().combine(cost, by);
     }
 
-    pub fn held_by(&self, namespace: &str, budget: Budget) -> u64 {
+    pub fn held_by(&self, namespace: &Interned, budget: Budget) -> u64 {
         self.namespaces.get(namespace).map_or(0, |cost| cost.of(budget))
     }
 

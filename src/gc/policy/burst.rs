@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::model::{ApiPods, Bytes, Inventory, Now, Percent};
+use crate::model::{ApiPods, Bytes, Interned, Inventory, Now, Percent};
 
 /// The most that is expected at once. Pods beyond it wait for kubelet, or may never start.
 const LARGEST_BURST: u64 = Percent(30.0).bytes();
@@ -12,27 +12,27 @@ const LARGEST_BURST: u64 = Percent(30.0).bytes();
 const RECENT: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
-pub struct Burst<'a> {
+pub struct Burst {
     /// For each namespace, the records that kubelet has yet to make for pods that are on this node.
-    pub incoming: HashMap<&'a str, Bytes>,
+    pub incoming: HashMap<Interned, Bytes>,
     /// A batch system starts a pod as soon as one ends, and that may be sooner than the old one can
     /// go. So each pod that is just starting needs its room a second time.
     pub successors: Bytes,
 }
 
-impl<'a> Burst<'a> {
-    pub fn expected(inventory: &Inventory, api: &'a ApiPods, now: Now) -> Self {
+impl Burst {
+    pub fn expected(inventory: &Inventory, api: &ApiPods, now: Now) -> Self {
         let mut burst = Self::default();
         for (uid, expected) in api.iter().filter_map(|(uid, pod)| Some((uid, pod.expected.as_deref()?))) {
             if expected.scheduled_at.age(now).is_some_and(|age| age >= RECENT) {
                 continue;
             }
-            let pod = inventory.pods.get(uid);
+            let pod = inventory.pods.get(uid).map(AsRef::as_ref);
             // Its records may be among those that were not listed.
             if pod.map_or_else(|| inventory.gap().is_some(), |pod| !pod.complete) {
                 continue;
             }
-            *burst.incoming.entry(&expected.namespace).or_default() += expected.still_to_come(pod);
+            *burst.incoming.entry(expected.namespace.clone()).or_default() += expected.still_to_come(pod);
             burst.successors += expected.still_to_come(None);
         }
         let all: Bytes = burst.incoming.values().copied().sum();

@@ -1,23 +1,22 @@
-//! What the contract and the rules allow to go of each pod, and whether it is due.
+//! What the contract allows to go of each pod, and whether it is due.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::budget::Cost;
-use super::contract;
-use super::contract::{Finished, Superseded};
-use super::input::PlanInput;
-use super::removal::Scope;
-use super::retention::PodRetention;
-use super::verdict::{Keep, Reason};
-use crate::config::Gc;
-use crate::model::{MemoryCost, PerList, Pod, PodUid};
+use internment::ArcIntern;
+use jiff::Timestamp;
 
-/// What a plan needs to know besides its [`PlanInput`].
+use super::budget::Cost;
+use super::decided_by::DecidedBy;
+use super::verdict::{Decision, Reason, Terms, Verdict};
+use crate::contract::{Evidence, Finished, PodRetention, Removable, rule_on};
+use crate::model::{Interned, Keep, MemoryCost, PerList, Pod, PodUid, Retention};
+
+/// What a plan needs to know besides the inventory and the contract's evidence.
 #[derive(Clone, Debug, Default)]
 pub struct SweepState {
-    pub removal_deletes_logs: bool,
     pub memory_cost: MemoryCost,
     pub node_memory: Option<u64>,
     /// The lists that were under pressure at the last pass, and stay so down to the low watermark.
@@ -29,10 +28,7 @@ pub struct SweepState {
 
 /// A finished pod or a superseded record.
 pub struct Candidate {
-    /// Its pod's position in the inventory.
-    pub pod: u32,
-    pub scope: Scope,
-    pub age: Duration,
+    pub removable: Removable,
     /// Why it goes even if no budget needs it, if it does.
     pub due: Option<Reason>,
     pub goes_last: bool,
@@ -40,81 +36,68 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn is_whole_pod(&self) -> bool {
-        matches!(self.scope, Scope::Whole(_))
+        self.removable.finished().is_some()
     }
 
-    /// What its removal would free. `pod` is its own.
-    pub fn cost(&self, pod: Pod<'_>, memory: MemoryCost) -> Cost {
-        let Scope::Part(records) = &self.scope else { return cost_of_pod(pod, true, memory) };
-        let of_record = |record: &Superseded| match *record {
-            Superseded::Container { index, .. } => memory.of_container(&pod.containers[index]),
-            Superseded::Sandbox { index, .. } => memory.of_sandbox(&pod.sandboxes[index]),
-        };
-        Cost { bytes: self.scope.bytes(pod), memory: records.iter().map(of_record).sum(), finished_pods: 0 }
+    pub fn age(&self) -> Duration {
+        self.removable.age()
+    }
+
+    pub fn uid(&self) -> &PodUid {
+        &self.removable.records().name.uid
+    }
+
+    pub fn namespace(&self) -> &Interned {
+        &self.removable.records().name.namespace
+    }
+
+    /// What its removal would free.
+    pub fn cost(&self, memory: MemoryCost) -> Cost {
+        Cost::new(self.removable.records(), self.is_whole_pod(), memory)
     }
 
     /// What is due, then superseded records, then succeeded pods, failed ones, and those that ask to
     /// be kept. Among equals the oldest is first.
     pub fn rank(&self) -> impl Ord + use<> {
-        let failed = self.scope.finished().is_some_and(Finished::failed);
+        let failed = self.removable.finished().is_some_and(Finished::failed);
         let due = (self.due != Some(Reason::Resumed), self.due.is_none());
-        (due, self.is_whole_pod(), self.goes_last, failed, Reverse(self.age))
+        (due, self.is_whole_pod(), self.goes_last, failed, Reverse(self.age()))
     }
 }
 
-pub struct Assessment {
-    /// Why the pod stays, unless the plan takes it.
-    pub keep: Keep,
-    /// Of all that it holds.
-    pub cost: Cost,
-    /// What may be taken of it.
-    pub candidates: Vec<Candidate>,
-}
-
-/// Assesses the pod at this position in the inventory.
-pub fn assess(position: u32, input: &PlanInput, state: &SweepState) -> Assessment {
-    let pod = input.pod(position);
-    let finished = input.judge(pod);
-    let retention = input.retention(pod, finished.ok());
-    let objection = objection(pod, retention, &input.gc, state);
-
-    let is_due = |age: Duration| retention.is_some_and(|retention| retention.length.has_passed_at(age));
-    let goes_last = retention.is_some_and(|retention| retention.goes_last);
-    let candidate = |scope, age, due| Candidate { pod: position, scope, age, due, goes_last };
-    let candidates = match finished {
-        _ if objection.is_some() => Vec::new(),
-        Ok(finished) => {
-            let age = input.age(pod);
-            let due = [
-                (finished == Finished::Deleted, Reason::Deleted),
-                (is_due(age), Reason::Retention),
-                (state.half_removed.contains(&pod.name.uid), Reason::Resumed),
-            ];
-            let due = due.into_iter().find_map(|(holds, reason)| holds.then_some(reason));
-            vec![candidate(Scope::Whole(finished), age, due)]
-        }
-        Err(_) => contract::superseded(pod, input.now)
-            .into_iter()
-            .map(|(record, age)| {
-                candidate(Scope::Part([record].into()), age, is_due(age).then_some(Reason::Superseded))
-            })
-            .collect(),
+/// A pod's verdict unless the plan takes it, and what may be taken of it.
+pub fn assess(pod: &Arc<Pod>, evidence: &Evidence, state: &SweepState) -> (Verdict, Vec<Candidate>) {
+    let ruling = rule_on(pod, evidence);
+    let (retention, uid) = (ruling.retention, &pod.name.uid);
+    let removable = match ruling.removable {
+        Ok(_) if state.backing_off.contains(uid) => Err(Keep::BackingOff),
+        removable => removable,
     };
-    let keep = finished.err().or(objection).unwrap_or(Keep::Retention);
-    Assessment { keep, cost: cost_of_pod(pod, finished.is_ok(), state.memory_cost), candidates }
+    let keep = ruling.finished.err().or(removable.as_ref().err().copied()).unwrap_or(Keep::Retention);
+    let candidate = |removable: Removable| {
+        let is_due = retention.is_some_and(|retention| retention.length.has_passed_at(removable.age()));
+        let due = match removable.finished() {
+            None => is_due.then_some(Reason::Superseded),
+            Some(Finished::Deleted) => Some(Reason::Deleted),
+            Some(_) if is_due => Some(Reason::Retention),
+            Some(_) => state.half_removed.contains(uid).then_some(Reason::Resumed),
+        };
+        Candidate { removable, due, goes_last: retention.is_some_and(|retention| retention.goes_last) }
+    };
+
+    let age = ruling.finished.ok().map(|(_, age)| age);
+    let terms = Terms {
+        age,
+        due_at: retention.zip(age).and_then(|(retention, age)| due_at(retention.length, age, evidence.now.wall)),
+        decided_by: retention.map(|retention| ArcIntern::new(DecidedBy::new(retention, &evidence.gc))),
+        has_keep_rule: retention.is_some_and(PodRetention::is_keep_rule),
+    };
+    let verdict = Verdict { pod: pod.clone(), decision: Decision::Keep(keep), superseded: 0, terms };
+    (verdict, removable.into_iter().flatten().map(candidate).collect())
 }
 
-/// Why nothing of a pod may go, though the contract might allow it.
-fn objection(pod: Pod<'_>, retention: Option<PodRetention>, gc: &Gc, state: &SweepState) -> Option<Keep> {
-    let objections = [
-        // Docker deletes a log with its container, which the operator has to allow.
-        (state.removal_deletes_logs && !gc.allow_log_loss, Keep::LogLoss),
-        (state.backing_off.contains(&pod.name.uid), Keep::BackingOff),
-        (retention.is_some_and(PodRetention::is_keep_rule), Keep::Rule),
-    ];
-    objections.into_iter().find_map(|(holds, why)| holds.then_some(why))
-}
-
-fn cost_of_pod(pod: Pod<'_>, is_finished: bool, memory: MemoryCost) -> Cost {
-    Cost { bytes: pod.bytes(), memory: memory.of_pod(pod), finished_pods: is_finished.into() }
+/// When a retention ends, to the second, for a pod that is this old `now`.
+fn due_at(retention: Retention, age: Duration, now: Timestamp) -> Option<Timestamp> {
+    let Retention::For(length) = retention else { return None };
+    now.checked_sub(age).ok()?.checked_add(length).ok()?.round(jiff::Unit::Second).ok()
 }

@@ -4,13 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::retention::{Decider, PodRetention};
 use crate::config::{Gc, Rule, show_retention};
+use crate::contract::{Decider, PodRetention};
 use crate::model::Retention;
 use crate::text::printable;
 
 /// The journal stores this, so it is all text: a line opens whatever settings and layers its writer knew.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DecidedBy {
     /// A key, such as `gc.retention` or `gc.rules`, or the annotation's name.
     pub setting: String,
@@ -26,7 +26,7 @@ pub struct DecidedBy {
 }
 
 /// How a rule picks its pods.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RuleMatch {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
@@ -36,12 +36,9 @@ pub struct RuleMatch {
 
 impl DecidedBy {
     /// `gc` are the settings that gave the retention.
-    pub(super) fn new(PodRetention { decider, length, .. }: PodRetention, gc: &Gc) -> Self {
+    pub(super) fn new(PodRetention { decider, length, .. }: PodRetention<'_>, gc: &Gc) -> Self {
         let (setting, origin, rule) = match decider {
-            Decider::KeepRule(position) | Decider::Rule(position) => {
-                let rule = &gc.rules[position as usize];
-                ("gc.rules", Some(&rule.origin), Some(rule))
-            }
+            Decider::Rule(rule) => ("gc.rules", Some(&rule.origin), Some(rule)),
             Decider::Retention => ("gc.retention", Some(&gc.origins.retention), None),
             Decider::FailedRetention => ("gc.failed_retention", Some(&gc.origins.failed_retention), None),
             Decider::MaxPodRetention => ("gc.max_pod_retention", Some(&gc.origins.max_pod_retention), None),

@@ -5,6 +5,7 @@ use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
 use super::budget::{Budget, Usage};
+use crate::model::Interned;
 
 /// A pod is thin beside one that costs this many times as much.
 const THIN: u64 = 10;
@@ -29,7 +30,7 @@ pub struct Need {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offer {
     /// Among the candidates, which are in order of rank.
-    pub position: u32,
+    pub position: usize,
     /// In the need's budget.
     pub cost: u64,
     pub too_young: bool,
@@ -37,11 +38,11 @@ pub struct Offer {
 }
 
 /// The positions of the offers that are taken, in order. Each comes with its namespace, and they are in order of rank.
-pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a str, Offer)>, usage: &Usage<'_>, need: Need) -> Vec<u32> {
+pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a Interned, Offer)>, usage: &Usage, need: Need) -> Vec<usize> {
     let Need { budget, target, fair_share, can_wait, .. } = need;
     let spared = if need.all_pay { 0 } else { fair_share };
     let mut total = usage.total.of(budget);
-    let mut by_namespace: HashMap<&str, Vec<Offer>> = HashMap::new();
+    let mut by_namespace: HashMap<&Interned, Vec<Offer>> = HashMap::new();
     for (namespace, offer) in offers.filter(|(_, offer)| offer.cost > 0 && (!offer.too_young || can_wait)) {
         by_namespace.entry(namespace).or_default().push(offer);
     }

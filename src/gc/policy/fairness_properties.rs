@@ -167,7 +167,8 @@ impl Case {
             let (namespace, metadata_bytes) = (pod.namespace.into(), pod.bytes.sandboxes - 660);
             (pod.uid(), ExpectedRecords { namespace, metadata_bytes, containers: 1, scheduled_at: Default::default() })
         });
-        let plan = choose(node(started, incoming, &self.gc, clock::now()), &state);
+        let (inventory, evidence) = node(started, incoming, &self.gc, clock::now());
+        let plan = choose(&inventory, &evidence, &state);
         let (mut left, mut tested, mut start) = (self.pods.clone(), BTreeSet::new(), None);
         let is_down =
             |left: &[TestPod]| matches!(self.budget, Budget::List(_)) && self.total(left) - self.incoming() > CAP;
@@ -175,13 +176,13 @@ impl Case {
         // What each pod that went early freed, and whether its namespace was within its share.
         let mut payments = Vec::new();
         for removal in plan.removals.iter() {
-            let position = left.iter().position(|pod| pod.uid() == removal.pod().name.uid).unwrap();
+            let position = left.iter().position(|pod| pod.uid() == removal.pod().uid).unwrap();
             if is_down(&left) && can_be_rescued {
                 let largest = Self::takeable(&left).map(|pod| self.cost(pod)).max().unwrap();
                 assert!(self.cost(&left[position]) * 6 > largest * 5, "over the cap, the most bytes per call go first");
                 tested.insert("over the cap");
-            } else if removal.reason().is_early() {
-                assert_eq!(removal.reason(), self.budget.reason());
+            } else if removal.reason.is_early() {
+                assert_eq!(removal.reason, self.budget.reason());
                 self.check_early(&left[position], &left, start.get_or_insert_with(|| left.clone()), &mut tested);
                 let share = self.fair_share(start.as_ref().unwrap());
                 payments.push((self.cost(&left[position]), self.holdings(&left)[left[position].namespace] <= share));

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use internment::ArcIntern;
 
-use super::input::PlanInput;
 use crate::config::Gc;
+use crate::contract::{Evidence, Proof, Snapshot};
 use crate::model::*;
 
 /// A pod of one container, which the API server knows.
@@ -65,26 +65,28 @@ impl TestPod {
             bytes: self.bytes.sandboxes,
             seen: now.steady,
         };
-        pods.push(name, [Arc::new(container)], [Arc::new(sandbox)], |_| true);
-        ApiPod { phase, retention: self.asks_for.map(Box::new), ..ApiPod::default() }
+        let pod = Pod { name, containers: vec![container.into()], sandboxes: vec![sandbox.into()], complete: true };
+        pods.insert(uid, pod.into());
+        ApiPod { phase, retention: self.asks_for, ..ApiPod::default() }
     }
 }
 
-/// `pods` must be in order of their numbers. `incoming` are pods that only the API server has.
+/// `incoming` are pods that only the API server has.
 pub fn node(
     pods: impl IntoIterator<Item = TestPod>,
     incoming: impl IntoIterator<Item = (PodUid, ExpectedRecords)>,
     gc: &Gc,
     now: Now,
-) -> PlanInput {
+) -> (Inventory, Evidence) {
     let mut held = Pods::default();
     let started = pods.into_iter().map(|pod| (pod.uid(), pod.add_to(&mut held, now)));
     let incoming = incoming
         .into_iter()
         .map(|(uid, records)| (uid, ApiPod { expected: Some(records.into()), ..ApiPod::default() }));
-    let snapshot = Snapshot { pods: Arc::new(started.chain(incoming).collect()), confirmed_at: now.steady };
-    let bytes: Bytes = held.iter().map(Pod::bytes).sum();
+    let pods = Arc::new(started.chain(incoming).map(|(uid, pod)| (uid, pod.into())).collect());
+    let proof = Proof::Api { pods: Some(Snapshot { pods, confirmed_at: now.steady }), consistent_list: None };
+    let bytes: Bytes = held.values().map(|pod| pod.bytes()).sum();
     let lists = PerList::from_fn(|list| Measure { bytes: bytes[list], way: Way::Plain, incomplete: None });
-    let inventory = Arc::new(Inventory { pods: held, lists, began: now.steady });
-    PlanInput { inventory, proof: Proof::Api { pods: Some(snapshot), consistent_list: None }, gc: gc.clone(), now }
+    let inventory = Inventory { pods: held, lists, began: now.steady };
+    (inventory, Evidence { proof, gc: gc.clone(), removal_deletes_logs: false, now })
 }

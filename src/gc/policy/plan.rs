@@ -1,18 +1,15 @@
 //! What one pass has decided.
 
-use std::sync::Arc;
-
-use super::input::PlanInput;
-use super::removals::Removals;
+use super::removal::Removal;
 use super::verdict::{Decision, Verdict};
-use crate::model::{Bytes, PerList, Pod};
+use crate::model::{Bytes, PerList};
 
 #[derive(Debug)]
 pub struct Plan {
-    pub input: Arc<PlanInput>,
-    /// In step with the inventory's pods.
-    pub(super) decisions: Vec<Decision>,
-    pub removals: Removals,
+    /// One for each pod of the inventory.
+    pub verdicts: Vec<Verdict>,
+    /// In the order in which they are to go.
+    pub removals: Vec<Removal>,
     pub pressed: PerList<bool>,
     /// What kubelet is about to add to the lists.
     pub incoming: Bytes,
@@ -30,26 +27,11 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Each pod of the inventory, and what becomes of it.
-    pub fn pods(&self) -> impl Iterator<Item = (Pod<'_>, Decision)> + Clone {
-        self.input.inventory.pods.iter().zip(self.decisions.iter().copied())
+    pub fn with(&self, decision: Decision) -> impl Iterator<Item = &Verdict> {
+        self.verdicts.iter().filter(move |verdict| verdict.decision == decision)
     }
 
     pub fn count(&self, decision: Decision) -> usize {
-        self.decisions.iter().filter(|&&other| other == decision).count()
-    }
-
-    pub fn superseded_records(&self) -> usize {
-        self.removals.superseded_records()
-    }
-
-    /// Of the pod at this position in [`Self::pods`].
-    pub fn verdict(&self, position: usize) -> Verdict {
-        let pod = self.input.inventory.pods.at(position);
-        Verdict {
-            decision: self.decisions[position],
-            superseded: self.removals.superseded_of(position as u32).len(),
-            terms: self.input.terms(pod, self.input.judge(pod).ok()),
-        }
+        self.with(decision).count()
     }
 }

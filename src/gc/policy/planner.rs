@@ -1,7 +1,6 @@
 //! Chooses, among what the contract allows, what goes now and in which order.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use strum::VariantArray;
@@ -10,27 +9,25 @@ use super::budget::{Budget, Cost, Usage};
 use super::burst::Burst;
 use super::candidate::{Candidate, SweepState, assess};
 use super::fair_order::{Need, Offer, fair_order};
-use super::input::PlanInput;
 use super::plan::Plan;
-use super::removal::Scope;
-use super::removals::Removals;
+use super::removal::{Pace, Removal};
 use super::urgency::{CRITICAL, put_urgent_removals_first, set_paces, yield_per_call};
-use super::verdict::{Decision, Keep, Reason};
+use super::verdict::{Decision, Reason, Verdict};
 use crate::config::Gc;
-use crate::model::{CAP, List, MemoryCost, PerList};
+use crate::contract::{Evidence, least_min_age};
+use crate::model::{CAP, Inventory, Keep, List, MemoryCost, PerList, PodUid};
 
-pub fn plan(input: PlanInput, state: &SweepState) -> Plan {
-    let mut plan = choose(input, state);
-    let (bytes, expected) = (plan.input.inventory.bytes(), plan.incoming + plan.successors);
+pub fn plan(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
+    let mut plan = choose(inventory, evidence, state);
+    let (bytes, expected) = (inventory.bytes(), plan.incoming + plan.successors);
     put_urgent_removals_first(&mut plan.removals, bytes, expected);
     set_paces(&mut plan.removals, bytes + expected, plan.pressed);
     plan
 }
 
 /// The removals are in the order in which they were chosen.
-pub(super) fn choose(input: PlanInput, state: &SweepState) -> Plan {
-    let input = Arc::new(input);
-    let (mut builder, gc) = (PlanBuilder::new(&input, state), &input.gc);
+pub(super) fn choose(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
+    let (mut builder, gc) = (PlanBuilder::new(inventory, evidence, state), &evidence.gc);
     if builder.can_get_under_the_cap() {
         List::VARIANTS.iter().for_each(|&list| builder.get_under_the_cap(list));
     }
@@ -53,13 +50,16 @@ pub(super) fn choose(input: PlanInput, state: &SweepState) -> Plan {
 
 struct PlanBuilder<'a> {
     plan: Plan,
-    input: &'a PlanInput,
+    inventory: &'a Inventory,
     gc: &'a Gc,
+    least_min_age: Duration,
     memory_cost: MemoryCost,
     /// In order of rank. One that has been taken is `None`.
     candidates: Vec<Option<Candidate>>,
     /// What the plan leaves so far, with what is incoming.
-    usage: Usage<'a>,
+    usage: Usage,
+    /// Which of the plan's removals has a pod's superseded records.
+    superseded: HashMap<PodUid, usize>,
 }
 
 /// The steps. Each shortens retention, and relaxes nothing else.
@@ -67,9 +67,9 @@ impl PlanBuilder<'_> {
     /// Whether kubelet could list if all that may go went. Of lists that were not read whole, that is not known.
     fn can_get_under_the_cap(&self) -> bool {
         let old_enough =
-            self.candidates.iter().flatten().filter(|it| it.due.is_some() || it.age >= self.least_min_age());
+            self.candidates.iter().flatten().filter(|it| it.due.is_some() || it.age() >= self.least_min_age);
         let freed = old_enough.map(|candidate| self.cost(candidate).bytes).sum();
-        !self.plan.after.less(freed).over_cap() || self.input.inventory.gap().is_some()
+        !self.plan.after.less(freed).over_cap() || self.inventory.gap().is_some()
     }
 
     /// The node is down, so whatever frees the most bytes per call goes first. Fairness decides among equals.
@@ -79,9 +79,8 @@ impl PlanBuilder<'_> {
         }
         let mut by_yield: BTreeMap<i64, Vec<usize>> = BTreeMap::new();
         for (position, candidate) in self.left(0..self.candidates.len()) {
-            let (scope, pod) = (&candidate.scope, self.input.pod(candidate.pod));
-            if let bytes @ 1.. = scope.bytes(pod)[list] {
-                by_yield.entry(yield_per_call(bytes, scope.calls(pod))).or_default().push(position);
+            if self.cost(candidate).bytes[list] > 0 {
+                by_yield.entry(yield_per_call(&candidate.removable, list)).or_default().push(position);
             }
         }
         let need = Need { headway: 0, ..self.last_resort(list, CAP + self.plan.incoming[list]) };
@@ -97,8 +96,7 @@ impl PlanBuilder<'_> {
     }
 
     fn get_down_to_the_low_watermark(&mut self, list: List) {
-        let min_age =
-            if self.input.inventory.bytes()[list] > CRITICAL { self.least_min_age() } else { self.gc.min_age };
+        let min_age = if self.inventory.bytes()[list] > CRITICAL { self.least_min_age } else { self.gc.min_age };
         self.get_within(Budget::List(list), self.gc.low_watermark.bytes(), min_age);
     }
 
@@ -132,51 +130,46 @@ impl PlanBuilder<'_> {
         if self.is_met(need) {
             return;
         }
-        for candidate in self.candidates.iter().flatten().filter(|c| c.is_whole_pod() && c.age < min_age) {
-            if self.cost(candidate).of(budget) > 0 && self.usage.held_by(self.namespace(candidate), budget) > fair_share
+        for candidate in self.candidates.iter().flatten().filter(|c| c.is_whole_pod() && c.age() < min_age) {
+            if self.cost(candidate).of(budget) > 0
+                && self.usage.held_by(candidate.namespace(), budget) > fair_share
+                && let Some(verdict) = verdict_on(&mut self.plan.verdicts, candidate)
             {
-                self.plan.decisions[candidate.pod as usize] = Decision::Keep(Keep::MinAge);
+                verdict.decision = Decision::Keep(Keep::MinAge);
             }
         }
     }
 
     /// Terms on which every namespace pays.
     fn last_resort(&self, list: List, target: u64) -> Need {
-        let (budget, min_age) = (Budget::List(list), self.least_min_age());
+        let (budget, min_age) = (Budget::List(list), self.least_min_age);
         let fair_share = self.usage.fair_share(budget, self.gc.low_watermark.bytes());
         Need { budget, target, fair_share, all_pay: true, headway: budget.headway(target), min_age, can_wait: false }
-    }
-
-    /// Without the API server's word, a pod that has just died may be about to restart.
-    fn least_min_age(&self) -> Duration {
-        if self.input.proof.api_pods(self.input.now).is_some() { Duration::ZERO } else { self.gc.min_age }
     }
 }
 
 /// The bookkeeping.
 impl<'a> PlanBuilder<'a> {
-    fn new(input: &'a Arc<PlanInput>, state: &SweepState) -> Self {
-        let PlanInput { inventory, proof, gc, now } = &**input;
-        // A vector that grows holds its old and its new room at once.
-        let (pods, mut usage) = (inventory.pods.iter(), Usage::default());
-        let (mut decisions, mut candidates) = (Vec::with_capacity(pods.len()), Vec::with_capacity(pods.len()));
-        for (position, pod) in (0..).zip(pods) {
-            let assessment = assess(position, input, state);
-            usage.add(&pod.name.namespace, assessment.cost);
-            decisions.push(Decision::Keep(assessment.keep));
-            candidates.extend(assessment.candidates.into_iter().map(Some));
+    fn new(inventory: &'a Inventory, evidence: &'a Evidence, state: &SweepState) -> Self {
+        let (Evidence { proof, gc, now, .. }, memory_cost) = (evidence, state.memory_cost);
+        let (pods, mut usage) = (inventory.pods.values(), Usage::default());
+        let (mut verdicts, mut candidates) = (Vec::with_capacity(pods.len()), Vec::with_capacity(pods.len()));
+        for pod in pods {
+            let (verdict, its_candidates) = assess(pod, evidence, state);
+            usage.add(&pod.name.namespace, Cost::new(pod, verdict.terms.age.is_some(), memory_cost));
+            verdicts.push(verdict);
+            candidates.extend(its_candidates.into_iter().map(Some));
         }
-        let reclaimable = candidates.iter().flatten().map(|it| it.scope.bytes(input.pod(it.pod))).sum();
-        candidates.sort_unstable_by_key(|slot| slot.as_ref().map(|candidate| (candidate.rank(), candidate.pod)));
+        let reclaimable = candidates.iter().flatten().map(|it| it.removable.records().bytes()).sum();
+        candidates.sort_unstable_by_key(|slot| slot.as_ref().map(|it| (it.rank(), it.uid().clone())));
         usage.total.bytes = inventory.bytes();
 
         let burst = proof.api_pods(*now).map(|pods| Burst::expected(inventory, pods, *now)).unwrap_or_default();
         burst.incoming.iter().for_each(|(namespace, &bytes)| usage.add(namespace, Cost { bytes, ..Cost::default() }));
         let watermark = |list: List| if state.pressed[list] { gc.low_watermark } else { gc.high_watermark };
         let plan = Plan {
-            input: input.clone(),
-            decisions,
-            removals: Removals::new(input.clone()),
+            verdicts,
+            removals: Vec::new(),
             pressed: PerList::from_fn(|list| usage.total.bytes[list] > watermark(list).bytes()),
             incoming: burst.incoming.into_values().sum(),
             successors: burst.successors,
@@ -186,15 +179,12 @@ impl<'a> PlanBuilder<'a> {
             dead_memory_after: usage.total.memory,
             max_memory: gc.max_memory.bytes(state.node_memory),
         };
-        Self { plan, input, gc, memory_cost: state.memory_cost, candidates, usage }
+        let least_min_age = least_min_age(proof, gc, *now);
+        Self { plan, inventory, gc, least_min_age, memory_cost, candidates, usage, superseded: HashMap::new() }
     }
 
     fn cost(&self, candidate: &Candidate) -> Cost {
-        candidate.cost(self.input.pod(candidate.pod), self.memory_cost)
-    }
-
-    fn namespace(&self, candidate: &Candidate) -> &'a str {
-        &self.input.pod(candidate.pod).name.namespace
+        candidate.cost(self.memory_cost)
     }
 
     /// The candidates at these positions that have not been taken.
@@ -213,7 +203,7 @@ impl<'a> PlanBuilder<'a> {
     /// Takes candidates at these positions until the need is met. What is due or superseded is no loss
     /// to a tenant, and goes first.
     fn meet(&mut self, need: Need, positions: impl Iterator<Item = usize> + Clone) {
-        let is_no_loss = |c: &Candidate| c.due.is_some() || (!c.is_whole_pod() && c.age >= need.min_age);
+        let is_no_loss = |c: &Candidate| c.due.is_some() || (!c.is_whole_pod() && c.age() >= need.min_age);
         for position in positions.clone() {
             if self.is_met(need) {
                 return;
@@ -223,11 +213,11 @@ impl<'a> PlanBuilder<'a> {
             }
         }
         let offers = self.left(positions).filter(|(_, c)| c.is_whole_pod()).map(|(position, c)| {
-            let (cost, too_young) = (self.cost(c).of(need.budget), c.age < need.min_age);
-            (self.namespace(c), Offer { position: position as u32, cost, too_young, goes_last: c.goes_last })
+            let (cost, too_young) = (self.cost(c).of(need.budget), c.age() < need.min_age);
+            (c.namespace(), Offer { position, cost, too_young, goes_last: c.goes_last })
         });
         for position in fair_order(offers, &self.usage, need) {
-            self.take(position as usize, need.budget.reason());
+            self.take(position, need.budget.reason());
         }
     }
 
@@ -235,15 +225,26 @@ impl<'a> PlanBuilder<'a> {
     fn take(&mut self, position: usize, reason: Reason) {
         let Some(candidate) = self.candidates[position].take() else { return };
         let cost = self.cost(&candidate);
-        self.usage.subtract(self.namespace(&candidate), cost);
+        self.usage.subtract(candidate.namespace(), cost);
         self.plan.after = self.plan.after.less(cost.bytes);
-        let (pod, reason) = (candidate.pod, candidate.due.unwrap_or(reason));
-        match candidate.scope {
-            Scope::Whole(finished) => {
-                self.plan.decisions[pod as usize] = Decision::Remove(reason);
-                self.plan.removals.add_whole(pod, finished, reason);
+        let Some(verdict) = verdict_on(&mut self.plan.verdicts, &candidate) else { return };
+        let mut reason = candidate.due.unwrap_or(reason);
+        if candidate.is_whole_pod() {
+            verdict.decision = Decision::Remove(reason);
+        } else {
+            (verdict.superseded, reason) = (verdict.superseded + 1, Reason::Superseded);
+            let first = *self.superseded.entry(candidate.uid().clone()).or_insert(self.plan.removals.len());
+            if let Some(earlier) = self.plan.removals.get_mut(first) {
+                return earlier.removable.join(&candidate.removable);
             }
-            Scope::Part(records) => self.plan.removals.add_superseded(pod, &records),
         }
+        let (removable, terms) = (candidate.removable, verdict.terms.clone());
+        self.plan.removals.push(Removal { removable, reason, pace: Pace::Gentle, terms });
     }
+}
+
+/// The verdicts are in order of UID, as the inventory's pods are.
+fn verdict_on<'a>(verdicts: &'a mut [Verdict], candidate: &Candidate) -> Option<&'a mut Verdict> {
+    let position = verdicts.binary_search_by(|verdict| verdict.pod.name.uid.cmp(candidate.uid())).ok()?;
+    verdicts.get_mut(position)
 }

@@ -12,17 +12,16 @@ use jiff::Timestamp;
 use strum::VariantArray;
 
 use super::candidate::SweepState;
-use super::contract::Superseded;
-use super::input::PlanInput;
 use super::plan::Plan;
 use super::planner::plan;
-use super::removal::{Removal, Scope};
-use super::verdict::{Decision, Keep, Reason};
+use super::removal::Removal;
+use super::verdict::{Decision, Reason, Verdict};
 use crate::config::{Config, Gc, Rule};
+use crate::contract::{ConsistentList, Evidence, Proof, Snapshot};
 use crate::model::{
-    ApiPod, ApiPods, Bytes, CAP, ConsistentList, Container, ContainerState, Exit, ExpectedRecords, Inventory, Labels,
-    List, Measure, MemoryCost, MemoryLimit, Now, Origin, PerList, Percent, Phase, Pod, PodRef, PodUid, Pods, Proof,
-    Reported, Retention, Sandbox, SandboxId, SandboxState, Snapshot, Status, Statuses, Way,
+    ApiPod, ApiPods, Bytes, CAP, Container, ContainerState, Exit, ExpectedRecords, Inventory, Keep, Labels, List,
+    Measure, MemoryCost, MemoryLimit, Now, Origin, PerList, Percent, Phase, Pod, PodRef, PodUid, Pods, Reported,
+    Retention, Sandbox, SandboxId, SandboxState, Status, Statuses, Way,
 };
 
 const CASES: u64 = 30_000;
@@ -35,6 +34,7 @@ struct Case {
     inventory: Arc<Inventory>,
     gc: Gc,
     given: SweepState,
+    removal_deletes_logs: bool,
     now: Now,
     /// `Some` under runtime proof.
     booted: Option<i64>,
@@ -119,7 +119,8 @@ impl Generator {
             }
         });
         let containers: Vec<_> = containers.map(Arc::new).collect();
-        pods.push(name, containers, sandboxes.into_iter().map(Arc::new), |_| !self.rarely());
+        let (sandboxes, complete) = (sandboxes.into_iter().map(Arc::new).collect(), !self.rarely());
+        pods.insert(name.uid.clone(), Arc::new(Pod { name, containers, sandboxes, complete }));
     }
 
     fn rule(&mut self) -> Rule {
@@ -152,7 +153,7 @@ impl Generator {
     }
 
     fn uids(&mut self, pods: &Pods, in_eight: u8) -> HashSet<PodUid> {
-        pods.iter().filter(|_| self.0.u8(..8) < in_eight).map(|pod| pod.name.uid.clone()).collect()
+        pods.keys().filter(|_| self.0.u8(..8) < in_eight).cloned().collect()
     }
 }
 
@@ -163,7 +164,7 @@ impl Case {
         let mut random = Generator(Rng::with_seed(seed), now);
         let mut pods = Pods::default();
         (0..random.0.usize(..9)).for_each(|number| random.add_pod(number, &mut pods));
-        let bytes: PerList<u64> = pods.iter().map(|pod| pod.bytes()).sum();
+        let bytes: PerList<u64> = pods.values().map(|pod| pod.bytes()).sum();
         let high = random.pick(&[5.0, 50.0, 100.0]);
         let gc = Gc {
             retention: random.retention(),
@@ -179,7 +180,6 @@ impl Case {
             ..Config::default().gc
         };
         let given = SweepState {
-            removal_deletes_logs: random.rarely(),
             memory_cost: MemoryCost { container: 1, sandbox: 1, per_listed_byte: 0 },
             node_memory: None,
             pressed: PerList::from_fn(|_| random.rarely()),
@@ -198,14 +198,14 @@ impl Case {
                     labels: random.labels(),
                     finished_at: random.reported(),
                     statuses,
-                    retention: random.rarely().then(|| random.retention().into()),
+                    retention: random.rarely().then(|| random.retention()),
                     ..ApiPod::default()
                 },
             )
         });
         let mut known: Vec<_> = known.collect();
         known.extend((0..random.pick(&[0, 0, 1, 4])).map(|number| random.pod_to_start(number)));
-        let known: Arc<ApiPods> = Arc::new(known.into_iter().collect());
+        let known: Arc<ApiPods> = Arc::new(known.into_iter().map(|(uid, pod)| (uid, pod.into())).collect());
         Self {
             booted: (random.0.u8(..4) == 0).then(|| Reported::from(wall).0 - random.duration().as_nanos() as i64),
             snapshot: (!random.rarely()).then(|| Snapshot { pods: known, confirmed_at: random.instant() }),
@@ -215,6 +215,7 @@ impl Case {
                 began: now.steady,
                 pods,
             }),
+            removal_deletes_logs: random.rarely(),
             statuses,
             gc,
             given,
@@ -224,14 +225,15 @@ impl Case {
 
     fn plan(&self) -> Plan {
         let consistent_list = self.consistent_list.clone().and_then(|(began, uids)| {
-            let pods = uids.into_iter().map(|uid| (uid, ApiPod::default())).collect();
+            let pods = uids.into_iter().map(|uid| (uid, ArcIntern::default())).collect();
             ConsistentList::new(began, Arc::new(pods), &self.inventory)
         });
         let proof = match self.booted {
             Some(booted) => Proof::Runtime { booted: Reported(booted).timestamp().unwrap() },
             None => Proof::Api { pods: self.snapshot.clone(), consistent_list: consistent_list.map(Arc::new) },
         };
-        plan(PlanInput { inventory: self.inventory.clone(), proof, gc: self.gc.clone(), now: self.now }, &self.given)
+        let (gc, removal_deletes_logs, now) = (self.gc.clone(), self.removal_deletes_logs, self.now);
+        plan(&self.inventory, &Evidence { proof, gc, removal_deletes_logs, now }, &self.given)
     }
 
     fn age_of(&self, time: Reported) -> Option<Duration> {
@@ -245,8 +247,8 @@ impl Case {
         self.snapshot.as_ref().filter(fresh).map(|snapshot| &*snapshot.pods)
     }
 
-    fn api(&self, pod: Pod<'_>) -> Option<&ApiPod> {
-        self.fresh()?.get(&pod.name.uid)
+    fn api(&self, pod: &Pod) -> Option<&ApiPod> {
+        self.fresh()?.get(&pod.name.uid).map(AsRef::as_ref)
     }
 
     /// What pods that kubelet has yet to start will add to the larger list.
@@ -258,7 +260,7 @@ impl Case {
         sizes.sum::<Bytes>().largest().min(CAP * 3 / 10)
     }
 
-    fn is_deleted(&self, pod: Pod<'_>) -> bool {
+    fn is_deleted(&self, pod: &Pod) -> bool {
         let mut seen = pod.containers.iter().map(|c| c.seen).chain(pod.sandboxes.iter().map(|s| s.seen));
         self.fresh().is_some()
             && self.api(pod).is_none()
@@ -271,7 +273,7 @@ impl Case {
             })
     }
 
-    fn has_ended(&self, pod: Pod<'_>) -> bool {
+    fn has_ended(&self, pod: &Pod) -> bool {
         let reported = |(name, status): (&&str, &Status)| {
             let mut exits = pod.containers.iter().filter(|c| *c.name == **name && c.state == ContainerState::Exited);
             match *status {
@@ -284,9 +286,9 @@ impl Case {
             .is_some_and(|api| api.phase != Phase::Unfinished && self.statuses[&pod.name.uid].iter().all(reported))
     }
 
-    fn is_dead(&self, pod: Pod<'_>) -> bool {
+    fn is_dead(&self, pod: &Pod) -> bool {
         let within_one_boot = |booted: i64, c: &Container| {
-            c.exit.is_some_and(|exit| (FIRST_COMMIT..booted).contains(&{ exit.at }.0))
+            c.exit.is_some_and(|exit| (FIRST_COMMIT..booted).contains(&exit.at.0))
                 || (c.created_at.0 >= booted && self.age_of(c.created_at).is_some())
         };
         self.booted.is_some_and(|booted| {
@@ -296,7 +298,7 @@ impl Case {
     }
 
     /// The first clause that forbids removing the whole pod, whatever its age.
-    fn objection(&self, pod: Pod<'_>) -> Option<&'static str> {
+    fn objection(&self, pod: &Pod) -> Option<&'static str> {
         let idle = |c: &Container| [ContainerState::Exited, ContainerState::Created].contains(&c.state);
         let clauses = [
             (pod.containers.iter().all(|c| idle(c)), "a container may be running"),
@@ -304,7 +306,7 @@ impl Case {
             (self.has_ended(pod) || self.is_deleted(pod) || self.is_dead(pod), "it is not proven finished"),
             (pod.sandboxes.iter().all(|s| s.origin != Origin::Static), "it is static"),
             (pod.complete, "its records may not be complete"),
-            (!self.given.removal_deletes_logs || self.gc.allow_log_loss, "its logs would go"),
+            (!self.removal_deletes_logs || self.gc.allow_log_loss, "its logs would go"),
         ];
         clauses.into_iter().find_map(|(holds, objection)| (!holds).then_some(objection))
     }
@@ -315,14 +317,14 @@ impl Case {
         exit.or(by_api).unwrap_or(self.now.steady - container.seen)
     }
 
-    fn age(&self, pod: Pod<'_>) -> Duration {
+    fn age(&self, pod: &Pod) -> Duration {
         let by_api = self.api(pod).and_then(|api| self.age_of(api.finished_at));
         let by_sandbox = |s: &Arc<Sandbox>| self.age_of(s.created_at).or(by_api).unwrap_or(self.now.steady - s.seen);
         let by_exit = pod.containers.iter().map(|c| self.dead_for(c, by_api)).min();
         by_exit.or(pod.sandboxes.iter().map(by_sandbox).min()).unwrap()
     }
 
-    fn check_whole(&self, pod: Pod<'_>, reason: Reason) {
+    fn check_whole(&self, pod: &Pod, reason: Reason) {
         assert_eq!(self.objection(pod), None);
         assert_eq!(self.is_deleted(pod), reason == Reason::Deleted, "a deleted pod goes as such");
         if reason != Reason::Deleted {
@@ -331,7 +333,7 @@ impl Case {
     }
 
     /// A pod that the contract lets go stays only for a rule, its age, or a failure of late.
-    fn check_kept(&self, pod: Pod<'_>, plan: &Plan) {
+    fn check_kept(&self, pod: &Pod, plan: &Plan) {
         if self.objection(pod).is_some() || self.given.backing_off.contains(&pod.name.uid) {
             return;
         }
@@ -351,38 +353,27 @@ impl Case {
         }
     }
 
-    fn check_superseded(&self, pod: Pod<'_>, record: &Superseded) {
-        let age = match *record {
-            Superseded::Container { index, .. } => {
-                let old = &pod.containers[index];
-                let exited = |c: &Container| c.state == ContainerState::Exited;
-                let newer =
-                    |c: &Container| c.name == old.name && c.attempt > old.attempt && c.created_at > old.created_at;
-                assert!(exited(old) && pod.containers.iter().any(|c| exited(c) && newer(c)), "it is not superseded");
-                self.dead_for(old, None)
-            }
-            Superseded::Sandbox { index, .. } => {
-                let old = &pod.sandboxes[index];
-                assert!(
-                    old.state == SandboxState::NotReady && pod.containers.iter().all(|c| c.sandbox != old.id),
-                    "it is not superseded"
-                );
-                assert!(
-                    pod.sandboxes.iter().any(|s| s.attempt > old.attempt && s.created_at > old.created_at),
-                    "it is not superseded"
-                );
-                self.age_of(old.created_at).expect("its age is known")
-            }
-        };
-        self.check_rules(pod, age, Reason::Superseded);
+    fn check_superseded(&self, pod: &Pod, records: &Pod) {
+        for old in &records.containers {
+            let exited = |c: &Container| c.state == ContainerState::Exited;
+            let newer = |c: &Container| c.name == old.name && c.attempt > old.attempt && c.created_at > old.created_at;
+            assert!(exited(old) && pod.containers.iter().any(|c| exited(c) && newer(c)), "it is not superseded");
+            self.check_rules(pod, self.dead_for(old, None), Reason::Superseded);
+        }
+        for old in &records.sandboxes {
+            let is_empty = pod.containers.iter().all(|c| c.sandbox != old.id);
+            let has_newer = pod.sandboxes.iter().any(|s| s.attempt > old.attempt && s.created_at > old.created_at);
+            assert!(old.state == SandboxState::NotReady && is_empty && has_newer, "it is not superseded");
+            self.check_rules(pod, self.age_of(old.created_at).expect("its age is known"), Reason::Superseded);
+        }
     }
 
-    fn labels<'a>(&'a self, pod: Pod<'a>) -> Option<&'a Labels> {
+    fn labels<'a>(&'a self, pod: &'a Pod) -> Option<&'a Labels> {
         self.api(pod).map(|api| &api.labels).or(pod.sandboxes.last().map(|sandbox| &sandbox.labels))
     }
 
     /// The rules that may match.
-    fn rules<'a>(&'a self, pod: Pod<'a>) -> impl Iterator<Item = &'a Rule> {
+    fn rules<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Rule> {
         self.gc.rules.iter().filter(move |rule| {
             let other_namespace = rule.namespace.as_ref().is_some_and(|pattern| match &*pattern.to_string() {
  "x*" => !pod.name.namespace.starts_with('x'),
@@ -394,14 +385,13 @@ impl Case {
     }
 
     /// The shortest and the longest that the pod could have, whether it succeeded or failed.
-    fn retentions(&self, pod: Pod<'_>) -> (Retention, Retention) {
+    fn retentions(&self, pod: &Pod) -> (Retention, Retention) {
         let defaults = [Some(self.gc.retention), self.gc.failed_retention];
         let possible: Vec<Retention> = match self.rules(pod).next() {
             Some(first) if self.labels(pod).is_some() => first.retention.into_iter().collect(),
             _ => self.rules(pod).map(|rule| rule.retention).chain(defaults).flatten().collect(),
         };
-        let (bound, asked) =
-            (self.gc.max_pod_retention, self.api(pod).and_then(|api| api.retention.as_deref().copied()));
+        let (bound, asked) = (self.gc.max_pod_retention, self.api(pod).and_then(|api| api.retention));
         let own = possible.into_iter().map(|settings| match asked {
             Some(asked) if bound != Retention::ZERO => asked.min(bound.max(settings)),
             _ => settings,
@@ -409,7 +399,7 @@ impl Case {
         (own.clone().min().unwrap(), own.max().unwrap())
     }
 
-    fn check_rules(&self, pod: Pod<'_>, age: Duration, reason: Reason) {
+    fn check_rules(&self, pod: &Pod, age: Duration, reason: Reason) {
         assert!(self.rules(pod).all(|rule| !rule.keep), "a keep rule wins");
         let due = self.retentions(pod).0.has_passed_at(age);
         let largest = self.inventory.bytes().largest() + self.burst();
@@ -435,39 +425,45 @@ impl Case {
 
     /// A removal holds for five minutes from the word that it rests on, or else from the plan.
     fn check_expiry(&self, removal: &Removal) {
-        let since = match removal.reason() {
+        let since = match removal.reason {
             Reason::Deleted => self.consistent_list.as_ref().unwrap().0,
             reason if reason == Reason::Superseded || self.booted.is_some() => self.now.steady,
             _ => self.snapshot.as_ref().unwrap().confirmed_at,
         };
-        let expired = [299, 300].map(|seconds| removal.has_expired(since + Duration::from_secs(seconds)));
+        let expired = [299, 300].map(|seconds| removal.removable.has_expired(since + Duration::from_secs(seconds)));
         assert_eq!(expired, [false, true], "it expires with its proof");
     }
 
     fn check(&self, plan: &Plan) {
-        let pods: HashSet<_> = plan.removals.iter().map(|removal| removal.pod().name.uid.clone()).collect();
+        let pods: HashSet<_> = plan.removals.iter().map(|removal| removal.pod().uid.clone()).collect();
         assert_eq!(pods.len(), plan.removals.len(), "a pod is planned twice");
-        for removal in plan.removals.iter() {
-            assert!(removal.pod().complete, "its records may not be complete");
-            assert!(!self.given.removal_deletes_logs || self.gc.allow_log_loss, "its logs would go");
-            self.check_expiry(&removal);
-            match removal.scope() {
-                Scope::Whole(_) => self.check_whole(removal.pod(), removal.reason()),
-                Scope::Part(records) => records.iter().for_each(|record| self.check_superseded(removal.pod(), record)),
+        for removal in &plan.removals {
+            let (pod, records) = (&self.inventory.pods[&removal.pod().uid], removal.removable.records());
+            assert!(pod.complete, "its records may not be complete");
+            assert!(!self.removal_deletes_logs || self.gc.allow_log_loss, "its logs would go");
+            self.check_expiry(removal);
+            if removal.reason == Reason::Superseded {
+                self.check_superseded(pod, records);
+            } else {
+                assert!(std::ptr::eq(records, &**pod), "a pod goes whole");
+                self.check_whole(pod, removal.reason);
             }
         }
-        let may_go = |pod: &Pod<'_>| {
-            let is_old_enough = self.fresh().is_some() || self.age(*pod) >= self.gc.min_age;
-            let is_held = self.given.backing_off.contains(&pod.name.uid) || self.rules(*pod).any(|rule| rule.keep);
-            self.objection(*pod).is_none() && is_old_enough && !is_held
+        let may_go = |pod: &&Arc<Pod>| {
+            let is_old_enough = self.fresh().is_some() || self.age(pod) >= self.gc.min_age;
+            let is_held = self.given.backing_off.contains(&pod.name.uid) || self.rules(pod).any(|rule| rule.keep);
+            self.objection(pod).is_none() && is_old_enough && !is_held
         };
-        let least = self.inventory.bytes().less(self.inventory.pods.iter().filter(may_go).map(Pod::bytes).sum());
-        assert!(least.over_cap() || !plan.after.over_cap(), "a node that can be rescued must be");
-        for (position, pod) in self.inventory.pods.iter().enumerate() {
-            let verdict = plan.verdict(position);
-            let goes = matches!(verdict.decision, Decision::Remove(_)) || verdict.superseded > 0;
-            assert_eq!(goes, pods.contains(&pod.name.uid), "the dry run and the sweep differ");
-            if matches!(verdict.decision, Decision::Keep(_)) {
+        let freed = self.inventory.pods.values().filter(may_go).map(|pod| pod.bytes()).sum();
+        let can_be_rescued = !self.inventory.bytes().less(freed).over_cap();
+        assert!(!can_be_rescued || !plan.after.over_cap(), "a node that can be rescued must be");
+        assert!(plan.verdicts.iter().map(|verdict| &verdict.pod.name.uid).eq(self.inventory.pods.keys()));
+        for Verdict { pod, decision, superseded, .. } in &plan.verdicts {
+            let shown = if matches!(decision, Decision::Remove(_)) { pod.record_count() } else { *superseded };
+            let removal = plan.removals.iter().find(|removal| removal.pod().uid == pod.name.uid);
+            let swept = removal.map_or(0, |removal| removal.removable.records().record_count());
+            assert_eq!(shown, swept, "the dry run and the sweep differ");
+            if matches!(decision, Decision::Keep(_)) {
                 self.check_kept(pod, plan);
             }
         }
@@ -482,8 +478,8 @@ fn no_plan_breaks_the_safety_contract_or_leaves_what_must_go() {
         let plan = case.plan();
         let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| case.check(&plan)));
         assert!(checked.is_ok(), "seed {seed} breaks the clause named above");
-        seen.extend(plan.pods().map(|(_, decision)| decision));
-        seen.extend(plan.removals.iter().map(|removal| Decision::Remove(removal.reason())));
+        seen.extend(plan.verdicts.iter().map(|verdict| verdict.decision));
+        seen.extend(plan.removals.iter().map(|removal| Decision::Remove(removal.reason)));
     }
     assert_eq!(seen.len(), Keep::VARIANTS.len() + Reason::VARIANTS.len(), "the cases reach only {seen:?}");
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::input::PlanInput;
 use super::plan::Plan;
-use super::verdict::{Decision, Keep};
-use crate::model::{Bytes, CAP, List, Now, Pod, PodRef};
+use super::verdict::{Decision, Verdict};
+use crate::contract::Evidence;
+use crate::model::{Bytes, CAP, Inventory, Keep, List, Now, PodRef};
 use crate::text::{count, size};
 
 const PODS_NAMED: usize = 5;
@@ -28,7 +28,7 @@ pub struct Shortfall {
     pub bytes: u64,
     /// Largest first.
     pub kept: Vec<Group>,
-    pub largest_pods: Vec<Holder>,
+    pub largest_pods: Vec<LargePod>,
     /// Set if the list stays over the cap, and pods that wait for kubelet are needed to get it under.
     pub last_resort: Option<&'static str>,
 }
@@ -42,7 +42,7 @@ pub struct Group {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Holder {
+pub struct LargePod {
     #[serde(flatten)]
     pub pod: PodRef,
     pub bytes: u64,
@@ -53,24 +53,23 @@ impl Shortfall {
     /// A list falls short if it stays over the cap, or would stay over the high watermark even
     /// after the pods that are only too young, or only passing through, have gone. An incomplete
     /// inventory shows some pods and not others, so no pod is blamed on the strength of it.
-    pub fn of(plan: &Plan) -> Option<Self> {
-        let PlanInput { inventory, gc, now, .. } = &*plan.input;
+    pub fn of(plan: &Plan, inventory: &Inventory, Evidence { gc, now, .. }: &Evidence) -> Option<Self> {
         if inventory.gap().is_some() {
             return None;
         }
         // Over the cap kubelet is stuck, and no pod moves on.
-        let passing =
-            |&(pod, decision): &(Pod<'_>, Decision)| !plan.after.over_cap() && is_passing(pod, decision, *now);
-        let passing_bytes: Bytes = plan.pods().filter(passing).map(|(pod, _)| pod.bytes()).sum();
+        let passing = |verdict: &&Verdict| !plan.after.over_cap() && is_passing(verdict, *now);
+        let passing_bytes: Bytes = plan.verdicts.iter().filter(passing).map(|verdict| verdict.pod.bytes()).sum();
         let least = inventory.bytes().less(plan.reclaimable).less(passing_bytes);
         let short = |list: &List| plan.after[*list] > CAP || least[*list] > gc.high_watermark.bytes();
         let list = List::VARIANTS.iter().copied().filter(short).max_by_key(|&list| plan.after[list])?;
 
         let mut holders: Vec<(&PodRef, u64, Keep)> = plan
-            .pods()
-            .filter(|pod| !passing(pod))
-            .filter_map(|(pod, decision)| match decision {
-                Decision::Keep(reason) => Some((pod.name, pod.bytes()[list], reason)),
+            .verdicts
+            .iter()
+            .filter(|verdict| !passing(verdict))
+            .filter_map(|Verdict { pod, decision, .. }| match *decision {
+                Decision::Keep(reason) => Some((&*pod.name, pod.bytes()[list], reason)),
                 Decision::Remove(_) => None,
             })
             .collect();
@@ -82,7 +81,7 @@ impl Shortfall {
         kept.sort_by_key(|group| Reverse(group.bytes));
         holders.sort_unstable_by_key(|&(pod, bytes, _)| (Reverse(bytes), &pod.uid));
         let largest = holders.into_iter().take(PODS_NAMED);
-        let largest_pods = largest.map(|(pod, bytes, reason)| Holder { pod: pod.clone(), bytes, reason }).collect();
+        let largest_pods = largest.map(|(pod, bytes, reason)| LargePod { pod: pod.clone(), bytes, reason }).collect();
         let waiting: u64 = kept.iter().filter(|group| group.reason.waits_for_kubelet()).map(|group| group.bytes).sum();
         let last_resort = (waiting > CAP).then_some(LAST_RESORT);
         Some(Self { list, bytes: plan.after[list], kept, largest_pods, last_resort })
@@ -90,7 +89,7 @@ impl Shortfall {
 }
 
 /// Whether a pod is new, and kubelet is only busy starting it or finishing with it.
-fn is_passing(pod: Pod<'_>, decision: Decision, now: Now) -> bool {
+fn is_passing(Verdict { pod, decision, .. }: &Verdict, now: Now) -> bool {
     let age = pod.sandboxes.first().and_then(|sandbox| sandbox.created_at.age(now));
     matches!(decision, Decision::Keep(Keep::NotFinished | Keep::ExitUnreported | Keep::SandboxReady))
         && age.is_some_and(|age| age < TIME_TO_START)

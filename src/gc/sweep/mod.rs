@@ -2,10 +2,9 @@
 
 mod notes;
 mod pacing;
-mod recheck;
 mod removal;
 mod sweeper;
 
 pub use notes::Notes;
-pub use removal::{End, Outcome, Target};
+pub use removal::{End, Outcome, SweptNode};
 pub use sweeper::Sweeper;

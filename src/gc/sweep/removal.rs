@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 
 use super::notes::{Asked, Note, Notes};
 use super::pacing::Permit;
-use super::recheck::{Present, recheck};
 use crate::cluster::CurrentPods;
+use crate::contract::{Finished, Present, Removable, recheck};
 use crate::cri::{Error, ErrorKind, Runtime};
 use crate::gc::journal::{RemovedContainer, header};
-use crate::gc::policy::{Finished, Pace, Reason, Removal, Scope};
+use crate::gc::policy::{Pace, Reason, Removal};
 use crate::model::{Bytes, Container, ContainerStatus, PerList, PodRef, RecordId};
 
 /// The node on which a plan's removals are made.
 #[derive(Clone)]
-pub struct Target {
+pub struct SweptNode {
     pub runtime: Runtime,
     /// `None` if the plan was made without the API server.
     pub pods: Option<CurrentPods>,
@@ -73,26 +73,26 @@ impl Outcome {
     }
 }
 
-pub async fn remove_pod(removal: Removal, target: Target, permit: Permit) -> Outcome {
-    let Target { runtime, mut pods, notes, node } = target;
-    let pod = removal.pod();
+pub async fn remove_pod(removal: Removal, on: SweptNode, permit: Permit) -> Outcome {
+    let SweptNode { runtime, mut pods, notes, node } = on;
+    let (removable, pod) = (&removal.removable, removal.pod());
     let mut outcome = Outcome {
-        pod: pod.name.clone(),
-        reason: removal.reason(),
-        age: removal.age().unwrap_or_default(),
+        pod: pod.clone(),
+        reason: removal.reason,
+        age: removal.terms.age.unwrap_or_default(),
         removed: PerList::default(),
         freed: Bytes::default(),
         end: End::Done,
         journal_error: None,
     };
     // Keeping the node up cannot wait for the API server, whose last word is still good.
-    if let Some(pods) = pods.as_mut().filter(|_| removal.pace() != Pace::Urgent)
+    if let Some(pods) = pods.as_mut().filter(|_| removal.pace != Pace::Urgent)
         && let Err(why) = pods.watched().await
     {
         return Outcome { end: End::Unwatched(why), ..outcome };
     }
-    let is_unchanged = || pods.as_ref().is_none_or(|pods| removal.is_unchanged(pods.get(&pod.name.uid).as_ref()));
-    let mut note = match notes.lock(&pod.name.uid) {
+    let is_unchanged = || pods.as_ref().is_none_or(|pods| removable.is_unchanged(pods.get(&pod.uid).as_deref()));
+    let mut note = match notes.lock(&pod.uid) {
         Ok(None) => return Outcome { end: End::Contended, ..outcome },
         Ok(Some(note)) => note,
         Err(error) => {
@@ -101,10 +101,10 @@ pub async fn remove_pod(removal: Removal, target: Target, permit: Permit) -> Out
         }
     };
 
-    match permit.call(recheck(&runtime, &removal)).await {
-        Ok(Some(present)) if !removal.has_expired(Instant::now()) && is_unchanged() => {
+    match permit.call(recheck(&runtime, removable)).await {
+        Ok(Some(present)) if !removable.has_expired(Instant::now()) && is_unchanged() => {
             // An earlier sweep's note may be here, with records that went after it was cut short.
-            outcome.journalled(note.journal(|id| present.gone.contains(&id) || !pod.holds(id)));
+            outcome.journalled(note.journal(|id| present.gone.contains(&id) || !removable.pod().holds(id)));
             note.begin(header(&removal, node));
             let mut calls = Calls {
                 runtime: &runtime,
@@ -113,7 +113,7 @@ pub async fn remove_pod(removal: Removal, target: Target, permit: Permit) -> Out
                 outcome: &mut outcome,
                 removed: HashSet::new(),
             };
-            calls.remove_all(&removal, &present).await;
+            calls.remove_all(removable, &present).await;
             calls.journal();
         }
         Ok(_) => outcome.end = End::Outdated,
@@ -136,14 +136,14 @@ struct Calls<'a> {
 }
 
 impl<'a> Calls<'a> {
-    async fn remove_all(&mut self, removal: &Removal, present: &Present<'a>) {
+    async fn remove_all(&mut self, removable: &Removable, present: &Present<'a>) {
         let runtime = self.runtime;
         // Without the API server's word the check is all that protects the pod, and it must not go stale.
-        let may_rest = !matches!(removal.scope(), Scope::Whole(Finished::Dead { .. }));
+        let may_rest = !matches!(removable.finished(), Some(Finished::Dead { .. }));
         for (index, &(container, ref status)) in present.containers.iter().enumerate() {
             if may_rest && index > 0 {
                 self.permit.rest().await;
-                if removal.has_expired(Instant::now()) {
+                if removable.has_expired(Instant::now()) {
                     self.outcome.end = End::Outdated;
                     return;
                 }

@@ -1,22 +1,21 @@
 //! Works through a plan's removals, paced by how the runtime responds.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
 use super::pacing::{Pacer, Permit};
-use super::removal::{End, Outcome, Target, remove_pod};
+use super::removal::{End, Outcome, SweptNode, remove_pod};
 use crate::backoff::Backoff;
 use crate::cri::ErrorKind;
-use crate::gc::policy::Removals;
+use crate::gc::policy::Removal;
 use crate::model::PodUid;
 
 const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_mins(10));
 
 #[derive(Default)]
 pub struct Sweeper {
-    /// Never an empty one, which would hold on to its inventory while the next plan is made.
     queue: Option<Queue>,
     pacer: Pacer,
     tasks: JoinSet<Outcome>,
@@ -26,19 +25,19 @@ pub struct Sweeper {
 
 /// What has not begun.
 struct Queue {
-    removals: Removals,
-    target: Target,
+    removals: VecDeque<Removal>,
+    node: SweptNode,
 }
 
 impl Sweeper {
     /// Replaces whatever has not begun.
-    pub fn assign(&mut self, mut removals: Removals, target: Target) {
+    pub fn assign(&mut self, mut removals: VecDeque<Removal>, node: SweptNode) {
         let waiting = self.backing_off();
         removals.retain(|removal| {
-            let uid = &removal.pod().name.uid;
+            let uid = &removal.pod().uid;
             !self.in_flight.contains(uid) && !waiting.contains(uid)
         });
-        self.queue = (!removals.is_empty()).then_some(Queue { removals, target });
+        self.queue = (!removals.is_empty()).then_some(Queue { removals, node });
         self.retries.retain(|_, (_, due)| due.elapsed() < Duration::from_hours(1));
     }
 
@@ -56,10 +55,6 @@ impl Sweeper {
         self.retries.contains_key(uid)
     }
 
-    pub fn has_failures(&self) -> bool {
-        !self.retries.is_empty()
-    }
-
     pub fn backing_off(&self) -> HashSet<PodUid> {
         let now = Instant::now();
         self.retries.iter().filter(|(_, (_, due))| now < *due).map(|(uid, _)| uid.clone()).collect()
@@ -68,7 +63,7 @@ impl Sweeper {
     /// The next pod's outcome, or `None` when nothing is left. Safe to cancel.
     pub async fn next(&mut self) -> Option<Outcome> {
         loop {
-            let pace = self.queue.as_ref().and_then(|queue| Some(queue.removals.first()?.pace()));
+            let pace = self.queue.as_ref().and_then(|queue| Some(queue.removals.front()?.pace));
             let pacer = self.pacer.clone();
             tokio::select! {
                 biased;
@@ -85,10 +80,10 @@ impl Sweeper {
     }
 
     fn start(&mut self, permit: Permit) {
-        let Some(Queue { removals, target }) = &mut self.queue else { return };
-        if let Some(removal) = removals.pop_first() {
-            self.in_flight.insert(removal.pod().name.uid.clone());
-            self.tasks.spawn(remove_pod(removal, target.clone(), permit));
+        let Some(Queue { removals, node }) = &mut self.queue else { return };
+        if let Some(removal) = removals.pop_front() {
+            self.in_flight.insert(removal.pod().uid.clone());
+            self.tasks.spawn(remove_pod(removal, node.clone(), permit));
         }
         self.queue.take_if(|queue| queue.removals.is_empty());
     }

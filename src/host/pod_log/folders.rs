@@ -40,17 +40,15 @@ impl LogRoot {
         Ok(Self(open(path, FOLDER, Mode::empty())?))
     }
 
-    /// What deleting a pod's logs would free. That is nothing if one was written after `quiet_since`.
-    pub fn measure(&self, pod: &PodRef, quiet_since: Timestamp) -> io::Result<Space> {
+    /// What deleting a pod's logs would free. That is nothing unless each `may_go`, by when it was last written.
+    pub fn measure(&self, pod: &PodRef, may_go: impl Fn(Timestamp) -> bool) -> io::Result<Space> {
         let Some(pod) = self.enter(pod)? else { return Ok(Space::default()) };
-        // A time in the future is from before the clock was set back, and would hold for as long.
-        let is_recent = |time| quiet_since < time && time <= Timestamp::now();
         let written = |file: &FileStat| Timestamp::new(file.st_mtime, file.st_mtime_nsec as i32);
         let mut space = Space::default();
         for name in names(&pod)? {
             let Some(container) = enter(&pod, &name)? else { continue };
             let logs = logs(&container)?;
-            if logs.iter().any(|(_, file)| written(file).is_ok_and(is_recent)) {
+            if !logs.iter().all(|(_, file)| written(file).is_ok_and(&may_go)) {
                 return Ok(Space::default());
             }
             if !logs.is_empty() {
@@ -187,14 +185,14 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_that_has_written_since_its_removal_has_nothing_to_free() {
+    fn a_pod_with_one_log_that_may_not_go_has_nothing_to_free() {
         let dir = tempfile::tempdir().unwrap();
         let [old, new] = ["a", "b"].map(|container| dir.path().join(format!("ci_job_uid/{container}/0.log")));
         [&old, &new].iter().for_each(|log| write(log));
         fs::File::open(&old).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
         let root = LogRoot::open(dir.path()).unwrap();
-        assert!(root.measure(&job(), Timestamp::from_second(1).unwrap()).unwrap().is_zero());
-        assert_eq!(root.measure(&job(), Timestamp::now()).unwrap().inodes, 4);
+        assert!(root.measure(&job(), |written| written == Timestamp::UNIX_EPOCH).unwrap().is_zero());
+        assert_eq!(root.measure(&job(), |_| true).unwrap().inodes, 4);
     }
 
     #[test]

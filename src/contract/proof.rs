@@ -1,15 +1,11 @@
-//! What may prove that a pod has finished. The safety contract decides whether it does.
+//! Clause 2: what the API server has said of this node's pods, and how long its word holds.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::api_pod::ApiPod;
-use super::api_pods::ApiPods;
-use super::ids::PodUid;
-use super::inventory::Inventory;
-use super::time::Now;
+use crate::model::{ApiPods, Inventory, Now, PodUid};
 
 /// How long the API server's word holds once we have stopped hearing from it.
 pub const PROOF_TTL: Duration = Duration::from_secs(5 * 60);
@@ -30,10 +26,6 @@ impl Proof {
             Self::Api { pods: Some(snapshot), .. } if snapshot.is_fresh(now) => Some(&snapshot.pods),
             _ => None,
         }
-    }
-
-    pub fn api_pod(&self, uid: &PodUid, now: Now) -> Option<&ApiPod> {
-        self.api_pods(now)?.get(uid)
     }
 }
 
@@ -66,12 +58,12 @@ impl ConsistentList {
     /// cluster also gives a list without our pods. Mirror pods do not count: two clusters can have
     /// the same static pod on nodes of the same name.
     pub fn new(began: Instant, pods: Arc<ApiPods>, inventory: &Inventory) -> Option<Self> {
-        inventory.pods.iter().any(|pod| pods.get(&pod.name.uid).is_some()).then_some(Self { began, pods })
+        inventory.pods.keys().any(|uid| pods.contains_key(uid)).then_some(Self { began, pods })
     }
 
     /// Whether a pod that we had `seen` before the list began is missing from it.
     pub fn shows_deleted(&self, uid: &PodUid, seen: Instant, now: Now) -> bool {
-        seen < self.began && now.steady < self.expires() && self.pods.get(uid).is_none()
+        seen < self.began && now.steady < self.expires() && !self.pods.contains_key(uid)
     }
 
     pub fn expires(&self) -> Instant {

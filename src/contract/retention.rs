@@ -1,17 +1,15 @@
-//! How long the settings and a pod's own annotation say to keep it, and which of them decides.
+//! Clause 9: how long the settings and a pod's own annotation say to keep it, and how far pressure may shorten that.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
+use super::proof::Proof;
 use crate::config::{Gc, Rule};
-use crate::model::{ApiPod, Pod, Retention};
+use crate::model::{ApiPod, Now, Pod, Retention};
 
-/// What gives a pod its retention. A number is a position in [`Gc::rules`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decider {
-    KeepRule(u32),
-    Rule(u32),
+/// What gives a pod its retention.
+#[derive(Clone, Copy, Debug)]
+pub enum Decider<'a> {
+    Rule(&'a Rule),
     Retention,
     FailedRetention,
     Annotation,
@@ -20,31 +18,31 @@ pub enum Decider {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct PodRetention {
+pub struct PodRetention<'a> {
     pub length: Retention,
-    pub decider: Decider,
+    pub decider: Decider<'a>,
     /// Whether it has been singled out to stay, which puts it last in its namespace when pods go early.
     pub goes_last: bool,
 }
 
-impl PodRetention {
-    /// When it ends, to the second, for a pod that is this old `now`.
-    pub fn due_at(self, age: Duration, now: Timestamp) -> Option<Timestamp> {
-        let Retention::For(length) = self.length else { return None };
-        now.checked_sub(age).ok()?.checked_add(length).ok()?.round(jiff::Unit::Second).ok()
-    }
-
+impl PodRetention<'_> {
     pub fn is_keep_rule(self) -> bool {
-        matches!(self.decider, Decider::KeepRule(_))
+        matches!(self.decider, Decider::Rule(rule) if rule.keep)
     }
 }
 
+/// The youngest that a pod may go, however near the cap a list is. Without the API server's word, a pod that has just
+/// died may be about to restart.
+pub fn least_min_age(proof: &Proof, gc: &Gc, now: Now) -> Duration {
+    if proof.api_pods(now).is_some() { Duration::ZERO } else { gc.min_age }
+}
+
 /// Any keep rule wins. Then comes the pod's annotation, then the first rule that matches, then the default.
-pub fn pod_retention(pod: Pod<'_>, api: Option<&ApiPod>, failed: bool, gc: &Gc) -> PodRetention {
+pub fn pod_retention<'a>(pod: &Pod, api: Option<&ApiPod>, failed: bool, gc: &'a Gc) -> PodRetention<'a> {
     let labels = api.map(|api| &api.labels).or(pod.sandboxes.last().map(|sandbox| &sandbox.labels));
-    let rules = || (0..).zip(&gc.rules).filter(|(_, rule)| rule.might_match(&pod.name.namespace, labels));
-    if let Some((position, _)) = rules().find(|(_, rule)| rule.keep) {
-        return PodRetention { length: Retention::Never, decider: Decider::KeepRule(position), goes_last: true };
+    let rules = || gc.rules.iter().filter(|rule| rule.might_match(&pod.name.namespace, labels));
+    if let Some(rule) = rules().find(|rule| rule.keep) {
+        return PodRetention { length: Retention::Never, decider: Decider::Rule(rule), goes_last: true };
     }
 
     let default = match gc.failed_retention.filter(|_| failed) {
@@ -52,8 +50,7 @@ pub fn pod_retention(pod: Pod<'_>, api: Option<&ApiPod>, failed: bool, gc: &Gc) 
         None => (gc.retention, Decider::Retention),
     };
     let by_settings = by_rules(rules(), labels.is_some(), failed, default);
-    let asked =
-        api.and_then(|api| api.retention.as_deref().copied()).filter(|_| gc.max_pod_retention > Retention::ZERO);
+    let asked = api.and_then(|api| api.retention).filter(|_| gc.max_pod_retention > Retention::ZERO);
     // Asking for too much never leaves a pod with less than if it had not asked.
     let most = longer(by_settings, (gc.max_pod_retention, Decider::MaxPodRetention));
     let (length, decider) = match asked {
@@ -65,19 +62,19 @@ pub fn pod_retention(pod: Pod<'_>, api: Option<&ApiPod>, failed: bool, gc: &Gc) 
     PodRetention { length, decider, goes_last }
 }
 
-type Decided = (Retention, Decider);
+type Decided<'a> = (Retention, Decider<'a>);
 
 /// Without labels it is unknown which rule matches first, so the pod gets the longest that it could have.
 fn by_rules<'a>(
-    rules: impl Iterator<Item = (u32, &'a Rule)>,
+    rules: impl Iterator<Item = &'a Rule>,
     has_labels: bool,
     failed: bool,
-    default: Decided,
-) -> Decided {
+    default: Decided<'a>,
+) -> Decided<'a> {
     let mut longest = None;
-    for (position, rule) in rules {
+    for rule in rules {
         let length = rule.failed_retention.filter(|_| failed).or(rule.retention).unwrap_or(Retention::Never);
-        let own = (length, Decider::Rule(position));
+        let own = (length, Decider::Rule(rule));
         let so_far = longest.map_or(own, |longest| longer(longest, own));
         if has_labels || rule.selector.is_none() {
             return so_far;
@@ -87,6 +84,6 @@ fn by_rules<'a>(
     longest.map_or(default, |longest| longer(longest, default))
 }
 
-fn longer(first: Decided, second: Decided) -> Decided {
+fn longer<'a>(first: Decided<'a>, second: Decided<'a>) -> Decided<'a> {
     if second.0 > first.0 { second } else { first }
 }

@@ -1,0 +1,39 @@
+//! The safety contract: every rule that says what may go. `docs/safety.md` has the same clauses in words.
+//!
+//! [`rule_on`] applies them to one pod, and is the only maker of a [`Removable`]. What goes now is for `gc::policy`
+//! to choose, among those. Only `recheck` and `runtime` do I/O, and they only ask.
+
+// The ruling on one pod.
+mod ruling;
+
+// Clause 2: what the API server has said, and how long its word holds.
+mod proof;
+
+// Clauses 1 to 4, and 6: whether a pod is proven finished.
+mod finished;
+
+// Clause 5: what may go of a pod that is not.
+mod superseded;
+
+// Clause 7: the check just before a removal. `gc::sweep::removal` keeps the order of the calls.
+mod recheck;
+
+// Clause 8: how long ago a pod ended.
+mod age;
+
+// Clause 9: keep rules, retention, and how far pressure may shorten it.
+mod retention;
+
+// Clause 10: logs.
+mod logs;
+
+// Clause 11: only kubelet's runtime.
+mod runtime;
+
+pub use finished::{Finished, has_ended};
+pub use logs::log_may_go;
+pub use proof::{ConsistentList, Proof, Snapshot};
+pub use recheck::{Present, recheck};
+pub use retention::{Decider, PodRetention, least_min_age};
+pub use ruling::{Evidence, Removable, rule_on};
+pub use runtime::wrong_runtime;

@@ -1,0 +1,106 @@
+//! Applies the clauses to one pod.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use internment::ArcIntern;
+
+use super::age::age;
+use super::finished::{Finished, judge};
+use super::logs::would_lose_logs;
+use super::proof::{PROOF_TTL, Proof};
+use super::retention::{PodRetention, pod_retention};
+use super::superseded::superseded;
+use crate::config::Gc;
+use crate::model::{ApiPod, Keep, Now, Pod};
+
+/// All that a ruling rests on, besides the pod's records.
+#[derive(Debug)]
+pub struct Evidence {
+    pub proof: Proof,
+    pub gc: Gc,
+    pub removal_deletes_logs: bool,
+    pub now: Now,
+}
+
+pub struct Ruling<'a> {
+    /// How the pod is proven finished, and how long ago it ended.
+    pub finished: Result<(Finished, Duration), Keep>,
+    /// A deleted pod has none, since kubelet would drop it at once.
+    pub retention: Option<PodRetention<'a>>,
+    /// The whole pod or else its superseded records, or why nothing of it may go.
+    pub removable: Result<Vec<Removable>, Keep>,
+}
+
+pub fn rule_on<'a>(pod: &Arc<Pod>, evidence: &'a Evidence) -> Ruling<'a> {
+    let Evidence { ref proof, ref gc, removal_deletes_logs, now } = *evidence;
+    let api = proof.api_pods(now).and_then(|pods| pods.get(&pod.name.uid)).cloned();
+    let (judged, age) = (judge(pod, proof, now), age(pod, api.as_deref(), now));
+    let finished = judged.map(|(finished, _)| finished);
+    let retention = (finished != Ok(Finished::Deleted))
+        .then(|| pod_retention(pod, api.as_deref(), finished.is_ok_and(Finished::failed), gc));
+
+    let removable = |records, age, expires| Removable {
+        pod: pod.clone(),
+        api: api.clone(),
+        records,
+        finished: finished.ok(),
+        age,
+        expires,
+    };
+    let removable = match judged {
+        _ if would_lose_logs(removal_deletes_logs, gc) => Err(Keep::LogLoss),
+        _ if retention.is_some_and(PodRetention::is_keep_rule) => Err(Keep::Rule),
+        Ok((_, expires)) => Ok(vec![removable(pod.clone(), age, expires)]),
+        Err(_) => {
+            let records = superseded(pod, now).into_iter();
+            Ok(records.map(|(record, age)| removable(record.into(), age, now.steady + PROOF_TTL)).collect())
+        }
+    };
+    Ruling { finished: finished.map(|finished| (finished, age)), retention, removable }
+}
+
+/// Records that may go. Nothing outside the contract can make one, and the sweep removes nothing else.
+#[derive(Clone, Debug)]
+pub struct Removable {
+    /// The pod, as the runtime and the API server showed it.
+    pod: Arc<Pod>,
+    api: Option<ArcIntern<ApiPod>>,
+    records: Arc<Pod>,
+    finished: Option<Finished>,
+    age: Duration,
+    pub(super) expires: Instant,
+}
+
+impl Removable {
+    pub fn pod(&self) -> &Pod {
+        &self.pod
+    }
+
+    /// All of the pod, or the part that is superseded.
+    pub fn records(&self) -> &Pod {
+        &self.records
+    }
+
+    /// `None` for superseded records.
+    pub fn finished(&self) -> Option<Finished> {
+        self.finished
+    }
+
+    pub fn age(&self) -> Duration {
+        self.age
+    }
+
+    pub fn api_pod(&self) -> Option<&ApiPod> {
+        self.api.as_deref()
+    }
+
+    /// Adds other superseded records, if they are of the same ruling.
+    pub fn join(&mut self, other: &Self) {
+        if Arc::ptr_eq(&self.pod, &other.pod) && (self.finished, other.finished) == (None, None) {
+            let records = Arc::make_mut(&mut self.records);
+            records.containers.extend_from_slice(&other.records.containers);
+            records.sandboxes.extend_from_slice(&other.records.sandboxes);
+        }
+    }
+}

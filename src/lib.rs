@@ -1,0 +1,33 @@
+//! bilgepump keeps finished containers from sinking a Kubernetes node.
+//!
+//! `docs/architecture.md` is the map of these modules. They are a library only so that `main.rs` and the benchmark
+//! of who pays can share them, and nothing that it exports is promised to last.
+
+mod backoff;
+mod cli;
+mod clock;
+mod cluster;
+mod config;
+mod contract;
+mod cri;
+mod daemon;
+mod doctor;
+mod file;
+mod gc;
+mod host;
+mod inventory;
+mod logging;
+mod metrics;
+mod model;
+mod node;
+mod pin;
+
+use bilgepump_common::text;
+
+pub use cli::main;
+#[doc(hidden)]
+pub use {
+    config::{Config, Gc, Rule},
+    gc::policy::{CRITICAL, SweepState, fixture, plan},
+    model::{CAP, ExpectedRecords, Now, Retention},
+};

@@ -1,0 +1,68 @@
+//! Why a pod stays. The names are stable: they appear in JSON and metrics.
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Keep {
+    Running,
+    UnknownState,
+    Static,
+    NotFinished,
+    ExitUnreported,
+    SandboxReady,
+    NoProof,
+    UnknownOrigin,
+    UnconfirmedDeletion,
+    Rebooted,
+    Incomplete,
+    LogLoss,
+    #[serde(rename = "keep_rule")]
+    #[strum(serialize = "keep_rule")]
+    Rule,
+    Retention,
+    MinAge,
+    BackingOff,
+}
+
+impl Keep {
+    /// Whether only kubelet can end this, which it cannot while a list is over the cap.
+    pub fn waits_for_kubelet(self) -> bool {
+        matches!(self, Self::Running | Self::NotFinished | Self::ExitUnreported | Self::SandboxReady)
+    }
+
+    /// What it means, and what would free such a pod.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Running => "a container is running; let it finish or move it, and give such pods smaller annotations",
+            Self::UnknownState => "the runtime cannot tell whether a container runs; `bilgepump doctor` has the remedy",
+            Self::Static => "a static pod would run again; remove its manifest",
+            Self::NotFinished => {
+                "it is starting, or kubelet has not seen it end and would run it again; wait for kubelet"
+            }
+            Self::ExitUnreported => "its phase is final, but kubelet has not reported how it ended; wait for kubelet",
+            Self::SandboxReady => "kubelet has yet to stop its sandbox, and may run it again; wait for kubelet",
+            Self::NoProof => "the API server has not vouched for it; check --kubeconfig and --node-name",
+            Self::UnknownOrigin => "nothing shows that it came from the API; remove it by hand",
+            Self::UnconfirmedDeletion => "it is not in the API, but no list has confirmed that; check --node-name",
+            Self::Rebooted => "a reboot may have ended it, so it may be live; use API proof",
+            Self::Incomplete => "not all of its records could be listed; sweep again once the lists have shrunk",
+            Self::LogLoss => "Docker would delete its logs; set gc.allow_log_loss",
+            Self::Rule => "it has finished, but a keep rule covers it; delete the pod, or narrow the rule",
+            Self::Retention => "it is within its retention; wait, or shorten gc.retention",
+            Self::MinAge => "it ended too recently; wait, or shorten gc.min_age",
+            Self::BackingOff => "its last removal failed; see the error for it",
+        }
+    }
+}
