@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::output::{Out, Shortcomings};
 use crate::config::Sources;
-use crate::doctor::{self, Report, Severity};
+use crate::doctor::{self, Diagnosis, Severity};
 use crate::node::Access;
 use crate::text::count;
 
@@ -18,7 +18,7 @@ pub async fn run(
     resolver: Option<SocketAddr>,
     out: &mut Out,
 ) -> Result<Shortcomings> {
-    let Report { node, findings } = doctor::examine(&sources.read(), &access, resolver).await;
+    let Diagnosis { node, findings } = doctor::examine(&sources.read(), &access, resolver).await;
     let failures = findings.iter().filter(|finding| finding.severity == Severity::Failure).count();
     if out.wants_json() {
         out.json(&json!({ "node": node, "failures": failures, "findings": findings }))?;

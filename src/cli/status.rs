@@ -42,7 +42,7 @@ struct Status<'a> {
     kept_pods: BTreeMap<Keep, usize>,
     shortfall: Option<&'a Shortfall>,
     memory: MemoryStatus,
-    pin: pin::Report,
+    pin: pin::PinStatus,
 }
 
 #[derive(Serialize)]
@@ -118,7 +118,7 @@ pub async fn run(config: &Config, access: Access, out: &mut Out) -> Result<Short
 }
 
 impl<'a> Status<'a> {
-    fn of(pass: &'a Pass, config: &'a Config, pin: pin::Report) -> Self {
+    fn of(pass: &'a Pass, config: &'a Config, pin: pin::PinStatus) -> Self {
         let Pass { inventory, plan, .. } = pass;
         let states = |list: List| match list {
             List::Containers => {

@@ -45,20 +45,20 @@ pub async fn answered<T>(request: impl Future<Output = kube::Result<T>>) -> Resu
 
 #[derive(Debug, thiserror::Error)]
 #[error("{code} {text}")]
-struct Refusal {
+struct HttpError {
     code: u16,
     text: String,
 }
 
 /// The HTTP status behind an error, if the API server sent one.
 pub fn refused_with(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+    error.downcast_ref::<HttpError>().map(|refusal| refusal.code)
 }
 
 /// kube's own text for a refusal dumps the whole status object.
 pub fn plain(error: kube::Error) -> anyhow::Error {
     match error {
-        kube::Error::Api(status) => Refusal {
+        kube::Error::Api(status) => HttpError {
             code: status.code,
             text: printable(&format!("{}: {}", status.reason, status.message)).into_owned(),
         }

@@ -13,12 +13,12 @@ use crate::model::Thresholds;
 
 #[derive(Deserialize)]
 struct Reply {
-    kubeletconfig: Eviction,
+    kubeletconfig: WireEviction,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Eviction {
+struct WireEviction {
     eviction_hard: Option<BTreeMap<String, String>>,
     eviction_soft: Option<BTreeMap<String, String>>,
 }
@@ -29,6 +29,6 @@ pub async fn configz(kubelet: SocketAddr) -> Result<Thresholds> {
     let mut config = kube::Config::incluster().context("cannot use the pod's service account")?;
     (config.cluster_url, config.accept_invalid_certs) = (format!("https://{kubelet}").parse()?, true);
     let (client, request) = (transport::client(&config, None)?, http::Request::get("/configz").body(Vec::new())?);
-    let Eviction { eviction_hard, eviction_soft } = answered(client.request::<Reply>(request)).await?.kubeletconfig;
+    let WireEviction { eviction_hard, eviction_soft } = answered(client.request::<Reply>(request)).await?.kubeletconfig;
     Ok(eviction_hard.into_iter().chain(eviction_soft).flatten().collect())
 }

@@ -11,9 +11,9 @@ use toml::de::{DeTable, DeValue};
 
 use super::keys;
 use super::keys::{RULE, SETTINGS};
-use super::origin::{LayerKind, Origin};
 use super::pause::Pause;
 use super::schema::{Config, Rule};
+use super::set_in::{LayerKind, SetIn};
 use super::values::Parsed;
 use crate::text::printable;
 
@@ -91,8 +91,8 @@ impl Loaded {
         }
     }
 
-    fn origin(&self, place: &Place) -> Origin {
-        Origin { layer: self.layer, source: (*place != Place::Flag).then(|| place.to_string().into()) }
+    fn origin(&self, place: &Place) -> SetIn {
+        SetIn { layer: self.layer, source: (*place != Place::Flag).then(|| place.to_string().into()) }
     }
 
     pub(super) fn complain(&mut self, place: &Place, cause: &str) {

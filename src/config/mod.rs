@@ -2,10 +2,10 @@
 
 mod document;
 mod keys;
-mod origin;
 mod pause;
 mod removal;
 mod schema;
+mod set_in;
 mod sources;
 mod values;
 

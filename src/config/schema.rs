@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::origin::{Origin, Origins};
 use super::pause::Pause;
+use super::set_in::{RetentionsSetIn, SetIn};
 use crate::model::{Cpus, LabelKeys, Labels, MemoryLimit, NamespacePattern, Percent, Retention, Selector, Target};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,7 +71,7 @@ pub struct Gc {
     /// The most specific layer's come first.
     pub rules: Vec<Rule>,
     /// Not a key.
-    pub origins: Origins,
+    pub origins: RetentionsSetIn,
 }
 
 impl Gc {
@@ -99,7 +99,7 @@ pub struct Rule {
     /// Set unless `keep` is.
     pub retention: Option<Retention>,
     pub failed_retention: Option<Retention>,
-    pub origin: Origin,
+    pub origin: SetIn,
 }
 
 impl Rule {
@@ -148,7 +148,7 @@ impl Default for Config {
             state_dir: "/var/lib/bilgepump".into(),
             runtime: Runtime {
                 endpoint: None,
-                limits: Limits { timeout: Duration::from_mins(1), message_size: 80 << 20, records: 300_000 },
+                limits: Limits { timeout: Duration::from_mins(1), message_size: 80 << 20, records: 100_000 },
             },
             gc: Gc {
                 enabled: true,
@@ -167,7 +167,7 @@ impl Default for Config {
                 allow_log_loss: false,
                 log_min_free: None,
                 rules: Vec::new(),
-                origins: Origins::default(),
+                origins: RetentionsSetIn::default(),
             },
             journal: Journal { max_size: 32 << 20 },
             pin: Pin {

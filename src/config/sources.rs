@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use super::document::{Loaded, Place, Problems};
-use super::origin::LayerKind;
 use super::pause::Pause;
 use super::schema::Config;
+use super::set_in::LayerKind;
 use crate::file;
 
 const NODE_FILE: &str = "/etc/bilgepump/config.toml";

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::list_pressure::ListPressure;
 use super::reload::Settings;
-use super::report::Report;
+use super::reporter::Reporter;
 use super::restore::name_pods_that_came_back;
 use super::schedule::{Event, Findings, Headroom, Schedule};
 use crate::cluster::{Activity, PodSource, PodWatcher};
@@ -28,7 +28,7 @@ pub struct Collection {
     collector: Collector,
     pods: PodWatcher,
     sweeper: Sweeper,
-    report: Report,
+    report: Reporter,
     /// The watch's totals, as far as a pass or the schedule has taken them in.
     activity: Activity,
     /// How many lists of pods had come when the journal was last compared with them.
@@ -36,7 +36,7 @@ pub struct Collection {
 }
 
 impl Collection {
-    pub fn new(access: Access, settings: Settings, report: Report) -> Self {
+    pub fn new(access: Access, settings: Settings, report: Reporter) -> Self {
         Self {
             settings,
             collector: Collector::new(access.clone()),

@@ -19,7 +19,7 @@ const QUIET: Duration = Duration::from_mins(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr)]
 #[strum(const_into_str)]
-pub enum Event {
+pub enum NodeEvent {
     EarlyRemovalBegan,
     SafeRemovalsNotEnough,
     EtcdPinDrifted,
@@ -28,7 +28,7 @@ pub enum Event {
 
 pub struct Events {
     access: Access,
-    quiet_until: HashMap<Event, Instant>,
+    quiet_until: HashMap<NodeEvent, Instant>,
 }
 
 impl Events {
@@ -41,7 +41,7 @@ impl Events {
     }
 
     /// Nothing waits for the request, and a failed one is not repeated: the log and the metrics say the same.
-    pub fn post(&mut self, config: &Config, event: Event, message: String) {
+    pub fn post(&mut self, config: &Config, event: NodeEvent, message: String) {
         let now = Instant::now();
         // Runtime proof is the operator's word that there is no API server in reach.
         if config.gc.proof == ProofMode::Runtime || self.quiet_until.get(&event).is_some_and(|&until| now < until) {

@@ -11,7 +11,7 @@ mod node_metrics;
 mod pinning;
 mod process_metrics;
 mod reload;
-mod report;
+mod reporter;
 mod restore;
 mod schedule;
 mod thread;

@@ -5,25 +5,25 @@ use std::convert::Infallible;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::events::{Event, Events};
+use super::events::{Events, NodeEvent};
 use super::reload::Settings;
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::model::CpuSet;
-use crate::pin::{PinMetrics, Pinner, Report, Role, State};
+use crate::pin::{PinMetrics, PinStatus, Pinner, Role, State};
 
 pub struct Pinning {
     settings: Settings,
     metrics: PinMetrics,
     events: Events,
-    last: Report,
+    last: PinStatus,
     /// The set that etcd was last seen pinned to. It outlasts a restart of etcd.
     held: Option<CpuSet>,
 }
 
 impl Pinning {
     pub fn new(settings: Settings, metrics: &mut Metrics, events: Events) -> Self {
-        Self { settings, metrics: PinMetrics::register(metrics), events, last: Report::default(), held: None }
+        Self { settings, metrics: PinMetrics::register(metrics), events, last: PinStatus::default(), held: None }
     }
 
     pub async fn run(&mut self) -> Infallible {
@@ -39,7 +39,7 @@ impl Pinning {
         }
     }
 
-    fn publish(&mut self, config: &Config, mut report: Report) {
+    fn publish(&mut self, config: &Config, mut report: PinStatus) {
         self.metrics.record(&report);
         let found_on = report.was.as_ref().or(report.actual.as_ref());
         // One stray thread is drift too, though it may leave the set of all threads as it was.
@@ -49,7 +49,7 @@ impl Pinning {
             self.held = report.actual.clone().filter(|_| report.state == State::Pinned);
         }
         // Every worker's pod gets the cluster's `pin.cpus` too, and is not meant to see the host.
-        let cause = |report: &Report| {
+        let cause = |report: &PinStatus| {
             report.refusal.as_ref().filter(|_| report.state != State::CannotLook).map(|refusal| refusal.cause)
         };
         let refused = cause(&report).filter(|&now| Some(now) != cause(&self.last));
@@ -57,12 +57,12 @@ impl Pinning {
         if let Some(cause) = refused {
             self.metrics.refusals(cause).inc();
             warn!(cause = cause.into_str(), "{report}");
-            self.events.post(config, Event::EtcdPinRefused, report.to_string());
+            self.events.post(config, NodeEvent::EtcdPinRefused, report.to_string());
         }
         if drifted {
             self.metrics.drift.inc();
             warn!("the pin had drifted: {report}");
-            self.events.post(config, Event::EtcdPinDrifted, report.to_string());
+            self.events.post(config, NodeEvent::EtcdPinDrifted, report.to_string());
         } else if refused.is_none() && report != self.last && report.state != State::Off {
             info!("{report}");
         }

@@ -21,7 +21,7 @@ use super::node_metrics::NodeMetrics;
 use super::pinning::Pinning;
 use super::process_metrics::register_process;
 use super::reload::{Reloader, Settings};
-use super::report::Report;
+use super::reporter::Reporter;
 use super::thread::Threads;
 use super::{http, node_checks, node_condition};
 use crate::config::Sources;
@@ -49,7 +49,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let node = NodeMetrics::register(&mut metrics);
     let tenants = EventQueue::default();
     let mut log_deleter = LogDeleter::new(&mut metrics, errors.of(Cause::PodLogs), tenants.clone());
-    let report = Report::new(&mut metrics, node.clone(), errors.clone(), ready, Events::new(access.clone()), tenants);
+    let report = Reporter::new(&mut metrics, node.clone(), errors.clone(), ready, Events::new(access.clone()), tenants);
     let node_condition = node_condition::run(access.clone(), settings.clone(), report.node_condition(), errors);
     let mut collection = Collection::new(access.clone(), settings.clone(), report);
     let mut pinning = Pinning::new(settings.clone(), &mut metrics, Events::new(access.clone()));

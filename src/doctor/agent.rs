@@ -9,7 +9,7 @@ use crate::config::{Config, Layers, Pause, ProofMode};
 use crate::cri::Runtime;
 use crate::gc::logs::Eviction;
 use crate::host::pod_log::disk_of;
-use crate::pin::{Cause, Report, State};
+use crate::pin::{Cause, PinStatus, State};
 use crate::text::{causes, count};
 
 pub fn runtime(runtime: Result<&Runtime, &Error>, wrong: Option<String>, config: &Config) -> Finding {
@@ -80,7 +80,7 @@ pub fn log_disk(eviction: &Eviction) -> Finding {
     ))
 }
 
-pub fn pin(report: Result<Report>, sees_the_host: bool) -> Finding {
+pub fn pin(report: Result<PinStatus>, sees_the_host: bool) -> Finding {
     let report = match report {
         Ok(report) => report,
         Err(error) => return Code::PinUnknown.because(causes(error.as_ref())),

@@ -18,7 +18,7 @@ use crate::text::{age, count, size};
 const WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct Observed {
+pub struct ControlPlane {
     components: Vec<Component>,
     /// Whether every container and process could be seen, so that a component that was not found is absent.
     complete: bool,
@@ -40,7 +40,7 @@ struct LastExit {
     reason: String,
 }
 
-pub async fn observe(host: &Host, config: &Config, listed: Option<(&Runtime, &Inventory)>) -> Observed {
+pub async fn observe(host: &Host, config: &Config, listed: Option<(&Runtime, &Inventory)>) -> ControlPlane {
     let mut found = Vec::new();
     if let Some((runtime, inventory)) = listed {
         found = join_all(static_components(inventory).map(|(name, all)| observe_static_pod(host, runtime, name, all)))
@@ -66,7 +66,7 @@ pub async fn observe(host: &Host, config: &Config, listed: Option<(&Runtime, &In
         component
     }));
     let complete = listed.is_some_and(|(runtime, inventory)| runtime.pid().is_some() && inventory.gap().is_none());
-    Observed { components: components.await, complete }
+    ControlPlane { components: components.await, complete }
 }
 
 async fn observe_static_pod(
@@ -91,7 +91,7 @@ async fn observe_static_pod(
     (Component { name, running: running.is_some(), restarts, last_exit: last_exit.await, load: None }, process.await)
 }
 
-pub fn judge(observed: &Observed, node: Option<Memory>) -> Vec<Finding> {
+pub fn judge(observed: &ControlPlane, node: Option<Memory>) -> Vec<Finding> {
     let has = |name: &str| observed.components.iter().any(|component| component.name == name);
     let mut findings: Vec<Finding> =
         observed.components.iter().map(|c| c.verdict(node).because(c.evidence(node)).about(c.name)).collect();

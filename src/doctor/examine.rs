@@ -14,14 +14,14 @@ use crate::host::Host;
 use crate::node::{Access, find_kubelet};
 use crate::pin::{Pinner, Role};
 
-pub struct Report {
+pub struct Diagnosis {
     /// This node's name, unless it cannot be found.
     pub node: Option<String>,
     pub findings: Vec<Finding>,
 }
 
 /// Changes nothing. Bad settings are a finding, and the checks go on with the good part of them.
-pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAddr>) -> Report {
+pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAddr>) -> Diagnosis {
     let (config, host) = (&layers.salvage(), &Host::real());
     let kubelet = find_kubelet(host, &config.kubelet);
     let on_the_node = async {
@@ -65,5 +65,5 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
         agent::log_disk(&eviction),
         agent::pin(pin, sees_the_host),
     ]);
-    Report { node: access.node_name(&kubelet).ok(), findings }
+    Diagnosis { node: access.node_name(&kubelet).ok(), findings }
 }

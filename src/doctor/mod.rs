@@ -14,5 +14,5 @@ mod observe;
 mod oom;
 pub mod slots;
 
-pub use examine::{Report, examine};
+pub use examine::{Diagnosis, examine};
 pub use finding::Severity;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tracing::debug;
 
 use super::ways;
-use super::ways::{Observed, Refusal};
+use super::ways::{Attempts, Oversize};
 use crate::cri::{Error, ErrorKind, Filter, Known, Record, ReplyFormat, Runtime};
 use crate::model::{CAP, Measure, Way};
 
@@ -15,7 +15,7 @@ pub struct Listing<'a, R> {
     pub records: Vec<Arc<R>>,
     pub known: &'a Known<'a, R>,
     pub measure: Measure,
-    pub refusal: Option<Refusal>,
+    pub oversize: Option<Oversize>,
     /// Whether it has more than `runtime.max_records`, in which case it can never be completed.
     pub over_max_records: bool,
 }
@@ -27,22 +27,22 @@ pub async fn read<'a, R: Record>(
     known: &'a Known<'a, R>,
     store: impl Future<Output = Result<Vec<Arc<R>>, Error>>,
 ) -> Result<Listing<'a, R>, Error> {
-    let (mut observed, mut store) = (Observed { last, ..Observed::default() }, pin!(store));
+    let (mut attempts, mut store) = (Attempts { last, ..Attempts::default() }, pin!(store));
     loop {
-        let way = ways::next(&observed, runtime.limits().message_size);
+        let way = ways::next(&attempts, runtime.limits().message_size);
         let reply = match way {
             Way::Plain => runtime.list_as(ReplyFormat::Capped, Filter::all(), known).await,
             Way::Stream => runtime.stream(known).await,
             Way::Larger => runtime.list_as(ReplyFormat::Larger, Filter::all(), known).await,
             Way::Gzip => runtime.list_as(ReplyFormat::Gzip, Filter::all(), known).await,
             Way::Store => store.as_mut().await,
-            Way::Split => return by_state(runtime, known, &observed).await,
+            Way::Split => return by_state(runtime, known, &attempts).await,
         };
         let error = match reply {
-            Ok(records) => return Ok(Listing::new(way, records, known, observed.refusal)),
+            Ok(records) => return Ok(Listing::new(way, records, known, attempts.oversize)),
             Err(error) => error,
         };
-        if !observed.note_failure(way, error.kind) {
+        if !attempts.note_failure(way, error.kind) {
             return Err(error);
         }
         if way != Way::Plain {
@@ -54,11 +54,11 @@ pub async fn read<'a, R: Record>(
 async fn by_state<'a, R: Record>(
     runtime: &Runtime,
     known: &'a Known<'a, R>,
-    observed: &Observed,
+    attempts: &Attempts,
 ) -> Result<Listing<'a, R>, Error> {
-    let mut listing = Listing::new(Way::Split, Vec::new(), known, observed.refusal);
+    let mut listing = Listing::new(Way::Split, Vec::new(), known, attempts.oversize);
     // The last state is the one that piles up, and it is known to be too much.
-    for &state in &R::LIFECYCLE[..R::LIFECYCLE.len() - usize::from(observed.over_max_records)] {
+    for &state in &R::LIFECYCLE[..R::LIFECYCLE.len() - usize::from(attempts.over_max_records)] {
         match runtime.list_as(ReplyFormat::Capped, Filter::state(state), known).await {
             Ok(records) => listing.add(records),
             Err(error) if error.is_too_large() => listing.measure.incomplete = Some(error.to_string()),
@@ -69,7 +69,7 @@ async fn by_state<'a, R: Record>(
             Err(error) => return Err(error),
         }
     }
-    if observed.over_max_records {
+    if attempts.over_max_records {
         listing.mark_over_max_records(runtime);
     }
     listing.complete_if_adds_up();
@@ -77,9 +77,9 @@ async fn by_state<'a, R: Record>(
 }
 
 impl<'a, R: Record> Listing<'a, R> {
-    fn new(way: Way, records: Vec<Arc<R>>, known: &'a Known<'a, R>, refusal: Option<Refusal>) -> Self {
-        let measure = Measure { bytes: refusal.map_or(0, |refusal| refusal.size), way, incomplete: None };
-        let mut listing = Self { records: Vec::new(), known, measure, refusal, over_max_records: false };
+    fn new(way: Way, records: Vec<Arc<R>>, known: &'a Known<'a, R>, oversize: Option<Oversize>) -> Self {
+        let measure = Measure { bytes: oversize.map_or(0, |oversize| oversize.size), way, incomplete: None };
+        let mut listing = Self { records: Vec::new(), known, measure, oversize, over_max_records: false };
         listing.add(records);
         match way {
             Way::Split => {}
@@ -91,7 +91,7 @@ impl<'a, R: Record> Listing<'a, R> {
             }
             Way::Plain | Way::Stream | Way::Larger | Way::Gzip => {
                 listing.measure.bytes = listing.bytes_found();
-                if refusal.is_none() && listing.measure.bytes <= CAP {
+                if oversize.is_none() && listing.measure.bytes <= CAP {
                     listing.measure.way = Way::Plain;
                 }
             }

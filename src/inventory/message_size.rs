@@ -17,13 +17,13 @@ pub struct SizeAdvisor {
 impl SizeAdvisor {
     /// A value for the setting, with room for the list to grow by a tenth. `None` if no value would help.
     pub async fn size_needed<R: Record>(&mut self, runtime: &Runtime, listing: &Listing<'_, R>) -> Option<u64> {
-        let refusal = listing.refusal.filter(|_| !listing.is_complete() && !listing.over_max_records)?;
-        let needed = (refusal.size.min(LARGEST) / 10 * 11).next_multiple_of(STEP);
-        if refusal.size <= runtime.limits().message_size || needed > LARGEST {
+        let oversize = listing.oversize.filter(|_| !listing.is_complete() && !listing.over_max_records)?;
+        let needed = (oversize.size.min(LARGEST) / 10 * 11).next_multiple_of(STEP);
+        if oversize.size <= runtime.limits().message_size || needed > LARGEST {
             return None;
         }
         let sends = match self.asked {
-            _ if refusal.limit == Limit::Receiving => true,
+            _ if oversize.limit == Limit::Receiving => true,
             Some((size, sends)) if size == needed => sends,
             _ => self.asked.insert((needed, runtime.sends_compressed::<R>().await.ok()?)).1,
         };

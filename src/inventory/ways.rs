@@ -5,23 +5,23 @@ use crate::model::{CAP, Way};
 
 /// The size of kubelet's own call, and why it cannot be read by that call.
 #[derive(Clone, Copy, Debug)]
-pub struct Refusal {
+pub struct Oversize {
     pub size: u64,
     pub limit: Limit,
 }
 
 /// What has been learnt while reading one list.
 #[derive(Debug, Default)]
-pub struct Observed {
+pub struct Attempts {
     /// The way that worked for the last inventory.
     pub last: Way,
     pub failed: Vec<Way>,
-    pub refusal: Option<Refusal>,
+    pub oversize: Option<Oversize>,
     /// Whether a way has found more than `runtime.max_records`.
     pub over_max_records: bool,
 }
 
-impl Observed {
+impl Attempts {
     /// Learns from a way that has failed. Returns whether another is worth trying: it is not when kubelet's
     /// own call fails for any reason but size.
     pub fn note_failure(&mut self, way: Way, error: ErrorKind) -> bool {
@@ -29,25 +29,25 @@ impl Observed {
         let ErrorKind::TooLarge { size, limit } = error else { return way != Way::Plain };
         self.over_max_records |= limit == Limit::Records;
         if way == Way::Plain || (limit == Limit::Records && size.is_some()) {
-            self.refusal = Some(Refusal { size: size.unwrap_or(CAP + 1), limit });
+            self.oversize = Some(Oversize { size: size.unwrap_or(CAP + 1), limit });
         }
         true
     }
 }
 
 /// The cheapest way that may still work.
-pub fn next(observed: &Observed, max_message_size: u64) -> Way {
-    let untried = |way: Way| !observed.failed.contains(&way);
-    let Some(Refusal { size, limit }) = observed.refusal else {
+pub fn next(attempts: &Attempts, max_message_size: u64) -> Way {
+    let untried = |way: Way| !attempts.failed.contains(&way);
+    let Some(Oversize { size, limit }) = attempts.oversize else {
         // A refused call costs the runtime as much as a good one, so skip it if the size can be had without.
-        return if observed.last.measures() && untried(observed.last) { observed.last } else { Way::Plain };
+        return if attempts.last.measures() && untried(attempts.last) { attempts.last } else { Way::Plain };
     };
-    if observed.over_max_records {
+    if attempts.over_max_records {
         return Way::Split;
     }
     let fits = size <= max_message_size;
     let candidates = [
-        (Way::Store, observed.last == Way::Store),
+        (Way::Store, attempts.last == Way::Store),
         (Way::Stream, true),
         (Way::Larger, fits && limit == Limit::Receiving),
         (Way::Gzip, fits),
@@ -78,18 +78,18 @@ mod tests {
             (Stream, 1, Records, &[Stream, Split]),
         ];
         for (last, mib, limit, expected) in table {
-            let mut observed = Observed { last, ..Observed::default() };
+            let mut attempts = Attempts { last, ..Attempts::default() };
             for _ in expected {
-                let way = next(&observed, 80 << 20);
-                assert!(observed.note_failure(way, ErrorKind::TooLarge { size: Some(mib << 20), limit }));
+                let way = next(&attempts, 80 << 20);
+                assert!(attempts.note_failure(way, ErrorKind::TooLarge { size: Some(mib << 20), limit }));
             }
-            assert_eq!(observed.failed, expected, "after {last}, {mib} MiB, {limit:?}");
+            assert_eq!(attempts.failed, expected, "after {last}, {mib} MiB, {limit:?}");
         }
     }
 
     #[test]
     fn only_kubelet_s_own_call_ends_the_attempt_by_failing() {
-        let goes_on = |way| Observed::default().note_failure(way, ErrorKind::Timeout);
+        let goes_on = |way| Attempts::default().note_failure(way, ErrorKind::Timeout);
         assert_eq!([Plain, Stream, Gzip, Store].map(goes_on), [false, true, true, true]);
     }
 }

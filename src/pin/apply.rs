@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::decide::{Action, Decision, Observed};
+use super::decide::{Action, CpuLayout, PinDecision};
 use super::find::Etcd;
 use super::record::{Record, Stored};
-use super::report::{Cause, Refusal};
+use super::status::{Cause, Refusal};
 use super::store::Store;
 use crate::model::CpuSet;
 
@@ -29,9 +29,9 @@ impl Applier {
     /// Returns etcd's new CPUs, if it was moved.
     pub async fn apply(
         &mut self,
-        decision: &Decision,
+        decision: &PinDecision,
         etcd: &Etcd,
-        seen: &Observed,
+        seen: &CpuLayout,
         stored: &Stored,
         store: &mut Store,
         state_dir: &Path,
@@ -68,7 +68,7 @@ impl Applier {
     }
 
     /// Returns what the kernel shows afterwards, which is all that can be trusted.
-    async fn set_cpus(&mut self, etcd: &Etcd, wanted: &CpuSet, seen: &Observed) -> Result<CpuSet, Refusal> {
+    async fn set_cpus(&mut self, etcd: &Etcd, wanted: &CpuSet, seen: &CpuLayout) -> Result<CpuSet, Refusal> {
         let mut after = CpuSet::default();
         // Whatever is starting etcd may undo the first try before it is read back.
         for _ in 0..2 {

@@ -1,9 +1,9 @@
 //! What to do about the pin, from what was observed. Pure.
 
-use super::lock::Holder;
+use super::lock::LockHolder;
 use super::machine::Machine;
 use super::record::{Record, Stored, VERSION};
-use super::report::{Cause, Refusal, State};
+use super::status::{Cause, Refusal, State};
 use crate::model::{CpuSet, Cpus};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub enum Role {
     Daemon,
 }
 
-pub struct Observed {
+pub struct CpuLayout {
     pub target: String,
     /// Every CPU that any of etcd's threads may run on.
     pub actual: CpuSet,
@@ -28,7 +28,7 @@ pub struct Observed {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Decision {
+pub struct PinDecision {
     pub action: Action,
     /// Whether etcd has to be moved for that.
     pub moves: bool,
@@ -48,18 +48,18 @@ pub enum Action {
     Undo(CpuSet),
 }
 
-impl Decision {
+impl PinDecision {
     fn leave(state: State, wanted: Option<CpuSet>) -> Self {
         Self { action: Action::Leave, moves: false, state, wanted, refusal: None }
     }
 }
 
 /// With no CPUs asked for: whether there may be a pin to undo or to show. `own` says that this process made it.
-pub fn may_have_pin(role: Role, stored: &Stored, holder: &Holder, own: bool) -> Result<bool, Refusal> {
+pub fn may_have_pin(role: Role, stored: &Stored, holder: &LockHolder, own: bool) -> Result<bool, Refusal> {
     let unknown = |why: &String| Err(Cause::Unknown.because(why.clone()));
     match (role, stored) {
-        (Role::Daemon, _) if matches!(holder, Holder::Daemon(_)) => Ok(false),
-        (Role::Daemon, Stored::Found(record)) => Ok(record.by_daemon && (own || *holder == Holder::Nobody)),
+        (Role::Daemon, _) if matches!(holder, LockHolder::Daemon(_)) => Ok(false),
+        (Role::Daemon, Stored::Found(record)) => Ok(record.by_daemon && (own || *holder == LockHolder::Nobody)),
         // A daemon that is asked for no pin has nothing to report of a slow disk, or of a newer agent's pin.
         (Role::Daemon, Stored::Unavailable(_)) | (Role::Daemon | Role::Observer, Stored::Missing) => Ok(false),
         (Role::Daemon | Role::Observer, Stored::Garbled(why)) => unknown(&format!("{why}; `pin --undo` frees etcd")),
@@ -90,11 +90,11 @@ pub fn decide_without_etcd(
 }
 
 /// How to bring etcd to `cpus` or, with `None`, back to what it had.
-pub fn decide(role: Role, cpus: Option<&Cpus>, stored: &Stored, seen: &Observed) -> Result<Decision, Refusal> {
+pub fn decide(role: Role, cpus: Option<&Cpus>, stored: &Stored, seen: &CpuLayout) -> Result<PinDecision, Refusal> {
     if seen.has_own_cpus {
-        return Ok(Decision::leave(State::OwnCpus, None));
+        return Ok(PinDecision::leave(State::OwnCpus, None));
     }
-    let Observed { machine, actual, .. } = seen;
+    let CpuLayout { machine, actual, .. } = seen;
     let record = match stored {
         Stored::Found(record) if record.target == seen.target => Some(record),
         _ => None,
@@ -118,14 +118,14 @@ pub fn decide(role: Role, cpus: Option<&Cpus>, stored: &Stored, seen: &Observed)
                 "there is no record of a pin, so these CPUs may be etcd's own choice; `pin --cpus shared` frees it";
             return Err(Cause::Unknown.because(why.to_owned()));
         }
-        (None, None) => return Ok(Decision::leave(State::Off, None)),
+        (None, None) => return Ok(PinDecision::leave(State::Off, None)),
     };
 
     let narrowed = record.is_some_and(|record| record.wanted == wanted && record.granted == *actual);
     let in_place = seen.uniform && (*actual == wanted || narrowed);
     let (action, state) = match (role, cpus) {
         (Role::Observer, _) => {
-            return Ok(Decision::leave(if in_place { State::Pinned } else { State::Unpinned }, Some(wanted)));
+            return Ok(PinDecision::leave(if in_place { State::Pinned } else { State::Unpinned }, Some(wanted)));
         }
         (_, None) => (Action::Undo(wanted.clone()), State::Restored),
         (_, Some(_)) => {
@@ -143,7 +143,7 @@ pub fn decide(role: Role, cpus: Option<&Cpus>, stored: &Stored, seen: &Observed)
             (Action::Pin(next), if refusal.is_none() { State::Pinned } else { State::Unpinned })
         }
     };
-    Ok(Decision { action, moves: !in_place, state, wanted: Some(wanted), refusal })
+    Ok(PinDecision { action, moves: !in_place, state, wanted: Some(wanted), refusal })
 }
 
 #[cfg(test)]
@@ -157,8 +157,8 @@ mod tests {
     }
 
     /// On CPUs 0-7, of which 7 is another pod's.
-    fn etcd_on(actual: &str) -> Observed {
-        Observed {
+    fn etcd_on(actual: &str) -> CpuLayout {
+        CpuLayout {
             target: "docker:etcd".into(),
             actual: actual.parse().unwrap(),
             uniform: true,
@@ -168,8 +168,8 @@ mod tests {
         }
     }
 
-    fn outcome(decision: Result<Decision, Refusal>) -> String {
-        let Ok(Decision { action, moves, state, .. }) = decision else {
+    fn outcome(decision: Result<PinDecision, Refusal>) -> String {
+        let Ok(PinDecision { action, moves, state, .. }) = decision else {
             return decision.unwrap_err().cause.to_string();
         };
         let verb = if moves { "move to" } else { "stay on" };
@@ -186,8 +186,8 @@ mod tests {
     fn each_observation_has_its_decision() {
         let (missing, garbled) = (&Stored::Missing, &Stored::Garbled(String::new()));
         let (pinned, narrowed) = (&found("2-7", "0", "0", true), &found("0-7", "0-1", "0", false));
-        let stray_thread = Observed { uniform: false, ..etcd_on("0") };
-        let another = || Observed { target: "service:etcd".into(), ..etcd_on("3") };
+        let stray_thread = CpuLayout { uniform: false, ..etcd_on("0") };
+        let another = || CpuLayout { target: "service:etcd".into(), ..etcd_on("3") };
         let table = [
             (Command, "0", missing, etcd_on("2-7"), "pinned: move to 0, was 2-7"),
             (Daemon, "0", pinned, etcd_on("0"), "pinned: stay on 0, was 2-7, daemon's"),
@@ -202,7 +202,7 @@ mod tests {
             (Daemon, "7", pinned, etcd_on("7"), "unpinned: move to 0-6, was 2-7, daemon's"),
             (Command, "7", missing, etcd_on("0-7"), "all_exclusive"),
             (Daemon, "reserved", missing, etcd_on("0-7"), "no_reserved"),
-            (Daemon, "0", pinned, Observed { has_own_cpus: true, ..etcd_on("7") }, "own_cpus"),
+            (Daemon, "0", pinned, CpuLayout { has_own_cpus: true, ..etcd_on("7") }, "own_cpus"),
             (Observer, "0", missing, etcd_on("0-7"), "unpinned"),
             (Observer, "", pinned, etcd_on("0"), "pinned"),
             (Command, "", pinned, etcd_on("0"), "restored: move to 2-6"),
@@ -239,11 +239,11 @@ mod tests {
     #[test]
     fn a_daemon_undoes_only_a_daemon_s_pin_that_nobody_enforces() {
         for (by_daemon, holder, own, undoes) in [
-            (true, Holder::Nobody, false, true),
-            (true, Holder::Unknown, true, true),
-            (true, Holder::Unknown, false, false),
-            (true, Holder::Daemon(None), true, false),
-            (false, Holder::Nobody, false, false),
+            (true, LockHolder::Nobody, false, true),
+            (true, LockHolder::Unknown, true, true),
+            (true, LockHolder::Unknown, false, false),
+            (true, LockHolder::Daemon(None), true, false),
+            (false, LockHolder::Nobody, false, false),
         ] {
             let stored = found("0-7", "0", "0", by_daemon);
             assert_eq!(may_have_pin(Daemon, &stored, &holder, own), Ok(undoes), "{by_daemon} {holder:?} {own}");

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::docker;
-use super::report::{Cause, Refusal};
+use super::status::{Cause, Refusal};
 use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::cri::Runtime;

@@ -18,7 +18,7 @@ pub struct DaemonLock {
 
 /// Who holds the lock.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Holder {
+pub enum LockHolder {
     Nobody,
     /// With its `pin.cpus`, unless it is just writing them.
     Daemon(Option<Cpus>),
@@ -51,13 +51,13 @@ impl DaemonLock {
     }
 }
 
-pub fn holder(state_dir: &Path) -> Holder {
+pub fn holder(state_dir: &Path) -> LockHolder {
     let path = state_dir.join(LOCK);
     let cpus = || String::from_utf8(file::read(&path, SIZE_LIMIT).ok()?).ok()?.parse().ok();
     let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(&path);
     match file.map(|file| file.try_lock_shared()) {
-        Ok(Ok(())) => Holder::Nobody,
-        Ok(Err(TryLockError::WouldBlock)) => Holder::Daemon(cpus()),
-        Ok(Err(TryLockError::Error(_))) | Err(_) => Holder::Unknown,
+        Ok(Ok(())) => LockHolder::Nobody,
+        Ok(Err(TryLockError::WouldBlock)) => LockHolder::Daemon(cpus()),
+        Ok(Err(TryLockError::Error(_))) | Err(_) => LockHolder::Unknown,
     }
 }

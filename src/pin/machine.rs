@@ -1,6 +1,6 @@
 //! Works out the set that etcd should have. Pure.
 
-use super::report::{Cause, Refusal};
+use super::status::{Cause, Refusal};
 use crate::model::{CpuSet, Cpus};
 
 pub struct Machine {

@@ -3,7 +3,7 @@
 use prometheus_client::metrics::counter::Counter;
 use strum::VariantArray;
 
-use super::report::{Cause, Report, State};
+use super::status::{Cause, PinStatus, State};
 use crate::metrics::{By, Gauge, Metrics, set_flag};
 
 pub struct PinMetrics {
@@ -36,7 +36,7 @@ impl PinMetrics {
         self.refusals.get_or_create_owned(&[("cause", cause.into_str())])
     }
 
-    pub fn record(&self, report: &Report) {
+    pub fn record(&self, report: &PinStatus) {
         set_flag(&self.wanted, matches!(report.state, State::Pinned | State::Unpinned | State::OwnCpus));
         set_flag(&self.pinned, matches!(report.state, State::Pinned | State::OwnCpus));
         self.checks.inc();

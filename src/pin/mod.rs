@@ -9,11 +9,11 @@ mod machine;
 mod metrics;
 mod pinner;
 mod record;
-mod report;
+mod status;
 mod store;
 
 pub use decide::Role;
 pub use find::find_etcd;
 pub use metrics::PinMetrics;
 pub use pinner::Pinner;
-pub use report::{Cause, Report, State};
+pub use status::{Cause, PinStatus, State};

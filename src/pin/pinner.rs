@@ -5,12 +5,12 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::apply::Applier;
-use super::decide::{Observed, Role, decide, decide_without_etcd, may_have_pin};
+use super::decide::{CpuLayout, Role, decide, decide_without_etcd, may_have_pin};
 use super::find::{Etcd, Finder, Owner};
-use super::lock::Holder;
+use super::lock::LockHolder;
 use super::machine::Machine;
 use super::record::Stored;
-use super::report::{Cause, Refusal, Report, State};
+use super::status::{Cause, PinStatus, Refusal, State};
 use super::store::Store;
 use crate::config::Config;
 use crate::host::{Host, Kubelet};
@@ -26,7 +26,7 @@ pub struct Pinner {
     kubelet: Option<Kubelet>,
     applier: Applier,
     store: Store,
-    holder: Holder,
+    holder: LockHolder,
 }
 
 impl Pinner {
@@ -44,7 +44,7 @@ impl Pinner {
             kubelet: None,
             applier: Applier::default(),
             store: Store::new(state_timeout),
-            holder: Holder::Unknown,
+            holder: LockHolder::Unknown,
         }
     }
 
@@ -56,15 +56,15 @@ impl Pinner {
     /// The `pin.cpus` of another running daemon, as of the last check.
     pub fn enforced_elsewhere(&self) -> Option<&Cpus> {
         match &self.holder {
-            Holder::Daemon(cpus) => cpus.as_ref(),
-            Holder::Nobody | Holder::Unknown => None,
+            LockHolder::Daemon(cpus) => cpus.as_ref(),
+            LockHolder::Nobody | LockHolder::Unknown => None,
         }
     }
 
     /// Brings etcd to `cpus` or, with `None`, back to what it had.
-    pub async fn reconcile(&mut self, config: &Config, cpus: Option<&Cpus>) -> Report {
+    pub async fn reconcile(&mut self, config: &Config, cpus: Option<&Cpus>) -> PinStatus {
         let mut report =
-            Report { state: if cpus.is_some() { State::Unpinned } else { State::Off }, ..Report::default() };
+            PinStatus { state: if cpus.is_some() { State::Unpinned } else { State::Off }, ..PinStatus::default() };
         report.refusal = self.try_reconcile(config, cpus, &mut report).await.err().or(report.refusal.take());
         report
     }
@@ -73,7 +73,7 @@ impl Pinner {
         &mut self,
         config: &Config,
         cpus: Option<&Cpus>,
-        report: &mut Report,
+        report: &mut PinStatus,
     ) -> Result<(), Refusal> {
         let (stored, holder) =
             self.store.load(&config.state_dir, cpus.filter(|_| self.role == Role::Daemon).cloned()).await;
@@ -111,7 +111,7 @@ impl Pinner {
         config: &Config,
         cpus: Option<&Cpus>,
         stored: &Stored,
-        report: &mut Report,
+        report: &mut PinStatus,
     ) -> Result<(), Refusal> {
         let seen = self.observe(etcd, config, cpus, report).map_err(Cause::Unknown.by())?;
         let decision = decide(self.role, cpus, stored, &seen)?;
@@ -131,8 +131,8 @@ impl Pinner {
         etcd: &Etcd,
         config: &Config,
         cpus: Option<&Cpus>,
-        report: &mut Report,
-    ) -> anyhow::Result<Observed> {
+        report: &mut PinStatus,
+    ) -> anyhow::Result<CpuLayout> {
         let online = self.host.online_cpus()?;
         let (actual, uniform) = etcd.process.cpus(&online)?;
         (report.target, report.pid, report.actual) =
@@ -150,6 +150,6 @@ impl Pinner {
             Some(Cpus::Reserved) => kubelet.reserved_cpus().map_err(|error| causes(error.as_ref())),
             _ => Err("reservedSystemCPUs was not read".to_owned()),
         };
-        Ok(Observed { target: etcd.target.clone(), actual, uniform, has_own_cpus: !own.is_empty(), machine, reserved })
+        Ok(CpuLayout { target: etcd.target.clone(), actual, uniform, has_own_cpus: !own.is_empty(), machine, reserved })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tracing::warn;
 
-use super::lock::{DaemonLock, Holder};
+use super::lock::{DaemonLock, LockHolder};
 use super::record::{Record, Stored};
 use super::{lock, record};
 use crate::model::Cpus;
@@ -34,14 +34,14 @@ impl Store {
     }
 
     /// Holds the daemon's lock for `enforcing` or lets it go, and tells the record and who else holds the lock.
-    pub async fn load(&mut self, state_dir: &Path, enforcing: Option<Cpus>) -> (Stored, Holder) {
+    pub async fn load(&mut self, state_dir: &Path, enforcing: Option<Cpus>) -> (Stored, LockHolder) {
         let held = self.lock.clone();
         let loaded = self.off_thread(state_dir, move |state_dir| {
             let mut held = held.lock().unwrap_or_else(PoisonError::into_inner);
             *held = enforcing.and_then(|cpus| DaemonLock::hold(held.take(), state_dir, &cpus).ok());
-            (record::load(state_dir), if held.is_some() { Holder::Nobody } else { lock::holder(state_dir) })
+            (record::load(state_dir), if held.is_some() { LockHolder::Nobody } else { lock::holder(state_dir) })
         });
-        let (stored, holder) = loaded.await.unwrap_or_else(|why| (Stored::Unavailable(why), Holder::Unknown));
+        let (stored, holder) = loaded.await.unwrap_or_else(|why| (Stored::Unavailable(why), LockHolder::Unknown));
         let stored = match (self.own.clone(), stored) {
             // Ours may have been made while the file, which is older, could not be read.
             (Some(own), Stored::Found(Record { target, original, .. })) if target == own.target => {

@@ -123,7 +123,7 @@ fn imports_run_one_way_and_the_policy_is_pure() {
 #[test]
 fn each_kind_of_breach_is_noticed() {
     for (file, line, breach) in [
-        ("config::schema", "use crate::pin::Report;", "may not use pin::Report"),
+        ("config::schema", "use crate::pin::Pinner;", "may not use pin::Pinner"),
         ("cri::list", "use crate::{file, host};", "may not use host"),
         ("gc::journal::files", "use crate::gc::sweep::{End, Outcome};", "may not use gc::sweep::End"),
         ("gc::policy::plan", "use crate::clock;", "may not use clock"),

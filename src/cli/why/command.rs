@@ -132,7 +132,7 @@ impl Document<'_> {
             facts.extend(pod.here.iter().flat_map(Held::facts));
             facts.extend(pod.removed.iter().flat_map(Removed::facts));
             facts.extend(pod.superseded.iter().map(Superseded::fact));
-            let is_last = self.last_logged == Some(pod.uid.text());
+            let is_last = self.last_logged == Some(pod.uid.as_str().to_owned());
             let which = if is_last { name.clone() } else { format!("{name} --uid {}", pod.uid) };
             facts.extend(pod.logs.iter().map(|log| log.fact(&which)));
             for (label, text) in facts {

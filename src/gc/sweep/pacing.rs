@@ -31,7 +31,7 @@ enum Progress {
 }
 
 /// What the sweep is asking of the runtime.
-struct Load {
+struct InFlight {
     pods: HashMap<u64, Progress>,
     admitted: u64,
     /// Halved by each slow pod, and raised by one by each quick one.
@@ -40,7 +40,7 @@ struct Load {
     rest_until: Instant,
 }
 
-impl Load {
+impl InFlight {
     fn has_room(&self, pace: Pace) -> bool {
         let count = |progress: Progress| self.pods.values().filter(|&&pod| pod == progress).count();
         let (quick, slow) = (count(Progress::Quick), count(Progress::Slow));
@@ -72,11 +72,11 @@ impl Load {
 }
 
 #[derive(Clone)]
-pub struct Pacer(watch::Sender<Load>);
+pub struct Pacer(watch::Sender<InFlight>);
 
 impl Default for Pacer {
     fn default() -> Self {
-        Self(watch::Sender::new(Load {
+        Self(watch::Sender::new(InFlight {
             pods: HashMap::new(),
             admitted: 0,
             urgent_limit: MOST_PODS,

@@ -16,14 +16,14 @@ pub enum LayerKind {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Origin {
+pub struct SetIn {
     pub layer: LayerKind,
     /// `FILE:LINE`. A default and a flag have none.
     pub source: Option<Arc<str>>,
 }
 
-/// All origins are equal: a setting that moves to another line or layer has not changed.
-impl PartialEq for Origin {
+/// All are equal: a setting that moves to another line or layer has not changed.
+impl PartialEq for SetIn {
     fn eq(&self, _: &Self) -> bool {
         true
     }
@@ -31,14 +31,14 @@ impl PartialEq for Origin {
 
 /// Of the keys that can give a pod its retention. A rule carries its own.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Origins {
-    pub retention: Origin,
-    pub failed_retention: Origin,
-    pub max_pod_retention: Origin,
+pub struct RetentionsSetIn {
+    pub retention: SetIn,
+    pub failed_retention: SetIn,
+    pub max_pod_retention: SetIn,
 }
 
-impl Origins {
-    pub(super) fn of_key(&mut self, key: &str) -> Option<&mut Origin> {
+impl RetentionsSetIn {
+    pub(super) fn of_key(&mut self, key: &str) -> Option<&mut SetIn> {
         match key {
             "gc.retention" => Some(&mut self.retention),
             "gc.failed_retention" => Some(&mut self.failed_retention),

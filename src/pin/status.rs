@@ -67,7 +67,7 @@ impl Cause {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Report {
+pub struct PinStatus {
     pub state: State,
     /// As `pin.target` would name it.
     pub target: Option<String>,
@@ -82,7 +82,7 @@ pub struct Report {
     pub refusal: Option<Refusal>,
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for PinStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Some(target), Some(actual)) = (&self.target, &self.actual) else {
             return match (&self.refusal, self.state) {

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 use super::errors::{Cause, Errors};
-use super::events::{Event, Events, TenantEvents};
+use super::events::{Events, NodeEvent, TenantEvents};
 use super::http::Readiness;
 use super::list_pressure::{ListPressure, PressureState};
 use super::node_metrics::NodeMetrics;
@@ -25,7 +25,7 @@ use crate::model::{Inventory, Keep};
 use crate::node::KubeletListing;
 use crate::text::{count, size};
 
-pub struct Report {
+pub struct Reporter {
     metrics: CollectionMetrics,
     node: NodeMetrics,
     errors: Errors,
@@ -53,7 +53,7 @@ struct Reminders {
     state_dir: Reminder,
 }
 
-impl Report {
+impl Reporter {
     pub fn new(
         metrics: &mut Metrics,
         node: NodeMetrics,
@@ -142,11 +142,11 @@ impl Report {
                 warn!("removing {what}");
             }
             let lists = format!("The lists hold {containers} of containers and {sandboxes} of sandboxes");
-            self.events.post(config, Event::EarlyRemovalBegan, format!("Removing {what}. {lists}."));
+            self.events.post(config, NodeEvent::EarlyRemovalBegan, format!("Removing {what}. {lists}."));
         }
         if let Some(shortfall) = said.shortfall.due(pass.shortfall.as_ref()) {
             error!("{shortfall}");
-            self.events.post(config, Event::SafeRemovalsNotEnough, shortfall.to_string());
+            self.events.post(config, NodeEvent::SafeRemovalsNotEnough, shortfall.to_string());
         }
         if said.log_loss.due((pass.plan.count(Decision::Keep(Keep::LogLoss)) > 0).then_some(())).is_some() {
             warn!("finished pods are kept: {}", Keep::LogLoss.advice());
