@@ -129,8 +129,6 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/containerd.sock}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
-            # With this, glibc returns the large tables of each pass to the node. Without it they fragment the heap.
-            - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
           # The host port also keeps a second agent off the node.
           ports:
             - {name: metrics, containerPort: 20260, hostPort: 20260}

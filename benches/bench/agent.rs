@@ -8,10 +8,13 @@ use serde_json::json;
 
 use crate::fixture::{JOB_LABELS, PER_POD};
 use crate::support::cluster::{Cluster, task};
-use crate::support::process::{Daemon, product, run, unit_environment};
+use crate::support::process::{Daemon, product, run};
 use crate::support::sim::*;
 use crate::support::{promptly, until};
 use crate::{Target, median_of_three, row, seconds};
+
+/// The memory limit in the chart and the unit.
+const WITHIN_THE_LIMIT: Target = Target::AtMost(256.0);
 
 /// The baseline if there is one, and then this build.
 fn builds() -> Vec<PathBuf> {
@@ -26,13 +29,8 @@ fn compare(what: &str, figures: impl IntoIterator<Item = f64>, unit: &str, targe
     row(what, &baseline, &format!("{ours:.1}{unit}"), (ours, unit), target);
 }
 
-/// The variables that a build's chart and unit give it. An earlier build had none for its allocator.
-fn as_deployed(build: &Path) -> Option<(&'static str, &'static str)> {
-    (build == product()).then(unit_environment)
-}
-
 fn start(sim: &Sim, build: &Path, flags: &str) -> Daemon {
-    let daemon = Daemon::start_settling(sim.command_of(build, &format!("run {flags}")).envs(as_deployed(build)), None);
+    let daemon = Daemon::start_settling(&mut sim.command_of(build, &format!("run {flags}")), None);
     until("the daemon is ready", || daemon.http.is_ready());
     daemon
 }
@@ -45,9 +43,7 @@ pub fn on_an_ordinary_node() {
     let cluster = Cluster::up("2");
     cluster.create(&(0..110).map(|number| task(&format!("pod-{number}"), "exec sleep 9999")).collect::<Vec<_>>());
     until("the pods run", || cluster.count("Running") == 110);
-    let start = |build: &PathBuf| {
-        Daemon::start_settling(cluster.command(build).arg("run").envs(as_deployed(build)), Some(cluster.pid))
-    };
+    let start = |build: &PathBuf| Daemon::start_settling(cluster.command(build).arg("run"), Some(cluster.pid));
     let daemons = Vec::from_iter(builds().iter().map(start));
     until("the daemons are ready", || daemons.iter().all(|daemon| daemon.http.is_ready()));
     let before = Vec::from_iter(daemons.iter().map(|daemon| daemon.process.cpu_seconds()));
@@ -63,7 +59,7 @@ pub fn on_an_ordinary_node() {
     let cpu =
         daemons.iter().zip(before).map(|(daemon, before)| 1000.0 * (daemon.process.cpu_seconds() - before) / elapsed);
     compare("CPU with 110 running pods", cpu, " millicores", Target::AtMost(1.0));
-    compare("Peak memory", daemons.iter().map(peak), " MiB", Target::AtMost(10.0));
+    compare("Peak memory", daemons.iter().map(peak), " MiB", Target::AtMost(12.0));
 }
 
 fn filled(flavor: Flavor, containers: usize, per_pod: usize) -> Sim {
@@ -116,10 +112,10 @@ pub fn at_scale() {
     for (name, flavor) in [("the Stream calls", CONTAINERD_2_4), ("containerd's store", CONTAINERD_1_6)] {
         // `status` is one whole pass.
         let pass = |sim: &Sim| median_of_three(|| drop(sim.bilgepump("status").says("Over the cap")));
-        let (small, sim) = (pass(&filled(flavor, 25_000, PER_POD)), filled(flavor, 250_000, PER_POD));
-        let (large, what) = (pass(&sim), format!("A pass over 250,000 containers against 25,000, by {name}"));
+        let (small, sim) = (pass(&filled(flavor, 9_900, PER_POD)), filled(flavor, 99_000, PER_POD));
+        let (large, what) = (pass(&sim), format!("A pass over 99,000 containers against 9,900, by {name}"));
         row(&what, &format!("{small:.2} s"), &format!("{large:.2} s"), (large / small, "×"), Target::AtMost(12.0));
-        peak_memory("those", &sim, Target::AtMost(120.0));
+        peak_memory("those", &sim, WITHIN_THE_LIMIT);
     }
 }
 
@@ -136,19 +132,17 @@ pub fn with_the_usual_shape() {
         (peak(&daemon), 1000.0 * (after.1 - before.1) / (after.0 - before.0))
     };
     let (peaks, cpu): (Vec<f64>, Vec<f64>) = builds().into_iter().map(measure).unzip();
-    compare("Peak memory with 23,000 pods of one container", peaks, " MiB", Target::AtMost(32.0));
+    compare("Peak memory with 23,000 pods of one container", peaks, " MiB", Target::AtMost(40.0));
     compare("CPU for a pass in which nothing changed", cpu, " ms", Target::None);
-    peak_memory("23,000 pods that each have a Job of their own", &filled_by_jobs(CONTAINERD_2, 23_000), Target::None);
+    let sim = filled_by_jobs(CONTAINERD_2, 23_000);
+    peak_memory("23,000 pods that each have a Job of their own", &sim, Target::AtMost(40.0));
 }
 
-/// The default `runtime.max_records` is 300,000.
+/// The default `runtime.max_records` is 100,000. Records cost the most when each pod has one container, and its own Job.
 pub fn at_the_limits() {
-    peak_memory("250,000 containers in 83,333 pods", &filled(CONTAINERD_2_4, 250_000, 3), Target::AtMost(120.0));
-    let sim = filled(CRI_O_1_36, 299_990, 1);
-    peak_memory("300,000 pods of one container", &sim, Target::AtMost(224.0));
-    peak_memory_in_a_rescue(&sim, Target::AtMost(224.0));
-    drop(sim);
-    peak_memory("200,000 pods that each have a Job of their own", &filled_by_jobs(CRI_O_1_36, 200_000), Target::None);
+    let sim = filled_by_jobs(CRI_O_1_36, 99_990);
+    peak_memory("100,000 pods that each have a Job of their own", &sim, WITHIN_THE_LIMIT);
+    peak_memory_in_a_rescue(&sim, WITHIN_THE_LIMIT);
 }
 
 /// The seconds until the runtime has built its first list, and from then until `status` has refused it.
@@ -169,10 +163,10 @@ pub fn past_the_limits() {
     let (building, refusing): (Vec<f64>, Vec<f64>) = builds().iter().map(|build| refusal(&sim, build)).unzip();
     compare("The runtime's first answer about 600,000 containers comes after", building, " s", Target::None);
     compare("From then until `status` has refused them", refusing, " s", Target::AtMost(3.0));
-    let daemon = Daemon::start(sim.command("run").envs(as_deployed(&product())), None);
+    let daemon = Daemon::start(&mut sim.command("run"), None);
     daemon.http.await_metric("removed_pods_total", |pods| pods > 0.0);
     daemon.http.await_pass();
-    compare("Peak memory of a daemon that is removing some of them", [peak(&daemon)], " MiB", Target::None);
+    compare("Peak memory of a daemon that is removing some of them", [peak(&daemon)], " MiB", WITHIN_THE_LIMIT);
 }
 
 pub fn under_a_flood() {

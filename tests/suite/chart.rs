@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::node::{ROOT, search_path};
-use crate::support::process::{Ran, run, unit_environment};
+use crate::support::process::{Ran, run};
 use crate::support::sim::{CRI_O, Pod, Sim};
 
 /// Three pools that overlap.
@@ -133,12 +133,10 @@ fn the_released_values_render_what_they_did_but_for_the_changes_that_are_meant()
             let container = &mut set["spec"]["template"]["spec"]["containers"][0];
             // The pods' logs are writable.
             container["volumeMounts"][2].as_object_mut().unwrap().remove("readOnly").unwrap();
-            // The agent needs less memory, and its allocator is tuned as in the unit.
+            // The agent needs less memory.
             if let Some(limit) = container.pointer_mut("/resources/limits/memory") {
                 *limit = "256Mi".into();
             }
-            let (name, value) = unit_environment();
-            container["env"].as_array_mut().unwrap().insert(3, json!({"name": name, "value": value}));
             // k3s and RKE2 get the SELinux type.
             if flags.contains("k3s.yaml") || flags.contains("rke2.yaml") {
                 container["securityContext"]["seLinuxOptions"] = json!({"type": "spc_t"});

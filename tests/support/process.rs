@@ -26,12 +26,6 @@ pub fn product() -> PathBuf {
     std::env::var_os("BILGEPUMP").map(PathBuf::from).or(built).unwrap_or_else(beside)
 }
 
-/// The one variable that the systemd unit sets, and its value.
-pub fn unit_environment() -> (&'static str, &'static str) {
-    let unit = include_str!("../../deploy/host/bilgepump.service");
-    unit.lines().find_map(|line| line.strip_prefix("Environment=")?.split_once('=')).unwrap()
-}
-
 /// `kubectl-bilgepump`: the one beside the product, else the one that Cargo built.
 pub fn plugin() -> PathBuf {
     let built = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("kubectl-bilgepump");

@@ -85,8 +85,6 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/{{ base .Values.host.runtimeSocket }}}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
-            # With this, glibc returns the large tables of each pass to the node. Without it they fragment the heap.
-            - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
             {{- if and $pins .Values.pin.dockerSocket }}
             - {name: BILGEPUMP_DOCKER_ENDPOINT, value: /host/docker/{{ base .Values.pin.dockerSocket }}}
             {{- end }}
