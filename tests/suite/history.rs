@@ -210,7 +210,7 @@ fn write_note(sim: &Sim, text: &str) -> std::path::PathBuf {
 
 /// The note that 0.1.0 left, which lists all that its sweep meant to remove, with these records in it.
 fn note_of_version_1(ids: &[String]) -> serde_json::Value {
-    let mut note = crate::promises::note();
+    let mut note = crate::promises::note("0.1.0");
     let mut container = note["containers"][0].clone();
     let containers = ids[..3].iter().map(|id| {
         container["id"] = json!(id);

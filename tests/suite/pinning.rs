@@ -417,3 +417,20 @@ fn a_drift_is_put_right_while_state_dir_is_stalled() {
     node.bilgepump("pin --undo").ok();
     assert_eq!(node.cpus_of(PORT), node.all_cpus());
 }
+
+/// The runtime acknowledges the first change, but etcd is where it was, as if whatever starts it had moved it back.
+#[test]
+#[ignore = "real node"]
+fn a_pin_that_does_not_hold_at_the_first_try_is_made_a_second_time() {
+    let node = Node::with_containerd("1.6");
+    node.import(IMAGE, "etcd");
+    node.cri().run_pod("file", ["kube-system", "etcd-n1", "etcd"], IMAGE, &etcd::command(PORT));
+    node.await_cpus(PORT, &node.all_cpus());
+    let loses_one = r#"case " $* " in *" update "*) mkdir /var/lib/lost && exit;; esac; exec /var/lib/real-runc "$@""#;
+    node.write("/var/lib/lossy-runc", &format!("#!/bin/sh\n{loses_one}\n"));
+    node.sh(
+        "cd /var/lib; runc=$(command -v runc); cp $runc real-runc; chmod +x lossy-runc; mount --bind lossy-runc $runc",
+    );
+    node.bilgepump("pin --cpus 1").ok();
+    assert!(node.path("/var/lib/lost").exists() && node.cpus_of(PORT) == "1");
+}

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 pub use self::stored::{journal_entry, note};
 
+const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
+
 fn fixture(name: &str) -> PathBuf {
     Path::new(crate::support::node::ROOT).join("tests/released").join(name)
 }
@@ -17,7 +19,7 @@ fn read(name: &str) -> String {
     std::fs::read_to_string(fixture(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
 }
 
-/// Whether the binary under test is a release, whose fixtures are to be made.
+/// Whether the binary under test is the last release, whose fixtures are to be made.
 fn recording() -> bool {
     std::env::var_os("BILGEPUMP_RECORD").is_some()
 }

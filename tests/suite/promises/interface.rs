@@ -6,10 +6,11 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::stored::{install_state, released_pin_is_undone};
-use super::{fixture, read, recording};
+use super::{RELEASES, fixture, read, recording};
 use crate::support::etcd;
 use crate::support::node::{Node, ROOT, search_path};
-use crate::support::process::{Endpoint, Ran, product, run};
+use crate::support::process::{Endpoint, Ran, plugin, product, run};
+use crate::support::sim::fleet::{Fleet, page_of};
 use crate::support::sim::*;
 use crate::support::until;
 
@@ -42,7 +43,8 @@ impl Interface {
 
     /// A command's flags, with their letters, variables and choices. Then the same for its subcommands.
     fn add_help(&mut self, command: &str) {
-        let help = run(Command::new(product()).env_clear().args(command.split(' ').skip(1)).arg("--help")).ok().stdout;
+        let program = if command.starts_with("kubectl") { plugin() } else { product() };
+        let help = run(Command::new(program).env_clear().args(command.split(' ').skip(1)).arg("--help")).ok().stdout;
         let (mut section, mut subject) = ("", String::new());
         for line in help.lines().filter(|line| !line.is_empty()) {
             let (text, indent) = (line.trim(), line.len() - line.trim_start().len());
@@ -135,6 +137,7 @@ impl Interface {
 fn every_released_command_flag_and_variable_is_still_there() {
     let mut interface = Interface::default();
     interface.add_help("bilgepump");
+    interface.add_help("kubectl-bilgepump");
     interface.assert_has_all_of("flags", 90);
 }
 
@@ -173,6 +176,10 @@ fn every_released_exit_code_and_json_field_is_still_there() {
         "history -n batch --pod old --since 2h --failed",
         "logs batch/absent -c main --tail -1 --timestamps",
         "logs absent",
+        "why batch/old -o json",
+        "why -n batch young -o json",
+        "why batch/absent",
+        "history --owner job/old",
         "config check -o json",
         "config show -o json",
         "generate man",
@@ -217,6 +224,20 @@ fn every_released_exit_code_and_json_field_is_still_there() {
 }
 
 #[test]
+fn every_released_exit_code_and_json_field_of_the_plugin_is_still_there() {
+    let (mut interface, fleet, sim) = (Interface::default(), Fleet::new(), ordinary_node());
+    sim.world().add_many("fat", 17, Pod::young().fat());
+    fleet.add_simulated("n1", &sim);
+    fleet.objects().pages.insert("agent-n1".into(), Some(page_of(&sim, "--dry-run")));
+    for arguments in
+        ["nodes -o json", "rescue n1 -o json", "why old --node n1 -o json", "history --node n1 -o json", "rescue n2"]
+    {
+        interface.add_run("on a node that can be rescued", arguments, &fleet.plugin(arguments));
+    }
+    interface.assert_has_all_of("plugin", 0);
+}
+
+#[test]
 fn every_released_setting_and_spelling_still_means_the_same() {
     let (mut interface, sim) = (Interface::default(), Sim::new(CRI_O));
     let settings = |flags: &[&str]| {
@@ -227,7 +248,9 @@ fn every_released_setting_and_spelling_still_means_the_same() {
 
     for (key, spellings) in [
         ("gc.retention", "90s|1h30m|1.5h|7d|2 weeks|PT1H|0s|24H|1h 30m|500ms|3650d"),
-        ("gc.failed_retention", "3d|"),
+        ("gc.failed_retention", "3d||never"),
+        ("gc.max_memory", "10%|100%|512MiB|2Gi"),
+        ("gc.log_min_free", "17%|20|0%"),
         ("gc.interval", "100ms|24h"),
         ("gc.high_watermark", "60%|60|60.5%|60 %|100%"),
         ("gc.low_watermark", "0%|0|0.5%"),
@@ -250,21 +273,23 @@ fn every_released_setting_and_spelling_still_means_the_same() {
         }
     }
 
-    // The released file with every setting in force, in each encoding, over the daemon's copy of the cluster's layer.
-    install_state(&sim);
-    let text = read("config.toml").replace("\n##", "\n #").replace("\n#", "\n");
-    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    let utf_16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let shown = [text.into_bytes(), windows.into_bytes(), utf_16].map(|bytes| {
-        sim.configure(bytes);
-        settings(&[])
-    });
-    assert!(shown.iter().all(|settings| *settings == shown[0]));
-    sim.configure("");
-    for setting in shown[0].iter().chain(&settings(&[])) {
-        let source = setting["source"].as_str().unwrap().rsplit('/').next().unwrap();
-        if source.contains(".toml:") {
-            interface.add(format!("file {source} sets {} to {}", setting["key"].as_str().unwrap(), setting["value"]));
+    // Each released file with every setting in force, in each encoding, over the daemon's copy of the cluster's layer.
+    for release in RELEASES {
+        install_state(&sim, release);
+        let text = read(&format!("{release}/config.toml")).replace("\n##", "\n #").replace("\n#", "\n");
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf_16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let shown = [text.into_bytes(), windows.into_bytes(), utf_16].map(|bytes| {
+            sim.configure(bytes);
+            settings(&[])
+        });
+        assert!(shown.iter().all(|settings| *settings == shown[0]));
+        sim.configure("");
+        for setting in shown[0].iter().chain(&settings(&[])) {
+            let (key, source) = (setting["key"].as_str().unwrap(), setting["source"].as_str().unwrap());
+            if let Some(source) = source.rsplit('/').next().filter(|source| source.contains(".toml:")) {
+                interface.add(format!("file of {release}: {source} sets {key} to {}", setting["value"]));
+            }
         }
     }
     interface.assert_has_all_of("settings", 121);
@@ -322,7 +347,7 @@ fn a_released_pin_is_undone_and_what_only_a_real_node_shows_is_still_there() {
     add("after the pin", "status --set pin.cpus=0 -o json");
     add("after the pin", "pin --undo -o json");
     add("with no pin", "pin --undo -o json");
-    released_pin_is_undone(&node, PORT);
+    RELEASES.iter().for_each(|release| released_pin_is_undone(&node, PORT, release));
 
     let daemon = node.daemon("--proof runtime");
     ["network_ready", "runtime_memory_bytes"].iter().for_each(|name| daemon.http.await_metric(name, f64::is_finite));
@@ -333,10 +358,10 @@ fn a_released_pin_is_undone_and_what_only_a_real_node_shows_is_still_there() {
 #[test]
 #[ignore = "needs helm"]
 fn the_chart_takes_the_released_values_and_still_has_each_of_their_keys() {
-    for name in ["values", "k3s", "openshift", "rke2"] {
+    for values in RELEASES.iter().flat_map(|release| fixture(release).join("values").read_dir().unwrap()) {
         let mut helm = Command::new("helm");
         helm.env("PATH", search_path("1.6")).current_dir(ROOT).args(["template", "deploy/chart", "--values"]);
-        run(helm.arg(fixture(&format!("values/{name}.yaml")))).ok().says("kind: DaemonSet");
+        run(helm.arg(values.unwrap().path())).ok().says("kind: DaemonSet");
     }
     fn assert_has(today: &Value, released: &Value, path: &str) {
         for (key, value) in released.as_object().into_iter().flatten() {
@@ -348,6 +373,9 @@ fn the_chart_takes_the_released_values_and_still_has_each_of_their_keys() {
         }
     }
     let today = std::fs::read_to_string(format!("{ROOT}/deploy/chart/values.yaml")).unwrap();
-    let [today, released] = [today, read("values/values.yaml")].map(|text| serde_saphyr::from_str(&text).unwrap());
-    assert_has(&today, &released, "");
+    for release in RELEASES {
+        let released = read(&format!("{release}/values/values.yaml"));
+        let [today, released] = [&today, &released].map(|text| serde_saphyr::from_str(text).unwrap());
+        assert_has(&today, &released, "");
+    }
 }

@@ -8,7 +8,7 @@ use std::sync::Once;
 use k8s_cri::v1::{self, ContainerState, PodSandboxState};
 use serde_json::{Value, json};
 
-use super::{fixture, read, recording};
+use super::{RELEASES, fixture, read, recording};
 use crate::support::node::Node;
 use crate::support::process::{Process, run};
 use crate::support::sim::*;
@@ -36,7 +36,7 @@ fn kill_a_sweep_of(sim: &Sim, name: &str) {
 }
 
 /// Has the release remove something for each of its reasons, and then die in a pod.
-fn record_state() {
+fn record_state(release: &str) {
     let sim = Sim::new(CRI_O);
     fs::write(sim.path("cluster.toml"), CLUSTER_LAYER).unwrap();
     let daemon = sim.daemon("--cluster-config cluster.toml");
@@ -61,8 +61,8 @@ fn record_state() {
     sim.world().add("audited", Pod { namespace: "audit", ..Pod::old() });
     kill_a_sweep_of(&sim, "halfway");
     sim.world().add("untouched", Pod::old());
-    copy_folder(&sim.path("state"), &fixture("state"));
-    fs::write(fixture("node.json"), format!("{:#}\n", describe(&sim.world()))).unwrap();
+    copy_folder(&sim.path("state"), &fixture(release).join("state"));
+    fs::write(fixture(release).join("node.json"), format!("{:#}\n", describe(&sim.world()))).unwrap();
 }
 
 /// What the runtime and the API server hold, as far as collection reads it.
@@ -127,33 +127,36 @@ fn restore(world: &mut World, node: &Value) {
     node["pods"].as_array().unwrap().iter().for_each(|pod| world.announce("ADDED", pod.clone()));
 }
 
-pub fn install_state(sim: &Sim) {
+pub fn install_state(sim: &Sim, release: &str) {
     static RECORD: Once = Once::new();
-    // A later release adds to the lists, but never replaces what an earlier one stored.
-    RECORD.call_once(|| (recording() && !fixture("state").exists()).then(record_state).unwrap_or_default());
-    copy_folder(&fixture("state"), &sim.path("state"));
+    let state = fixture(release).join("state");
+    // What an earlier release stored is never replaced.
+    if recording() && RELEASES.last() == Some(&release) {
+        RECORD.call_once(|| (!state.exists()).then(|| record_state(release)).unwrap_or_default());
+    }
+    copy_folder(&state, &sim.path("state"));
 }
 
 /// The node as the release left it.
-fn upgraded_node() -> Sim {
+fn upgraded_node(release: &str) -> Sim {
     let sim = Sim::new(CRI_O);
-    install_state(&sim);
-    restore(&mut sim.world(), &serde_json::from_str(&read("node.json")).unwrap());
+    install_state(&sim, release);
+    restore(&mut sim.world(), &serde_json::from_str(&read(&format!("{release}/node.json"))).unwrap());
     sim
 }
 
-fn released_journal() -> Vec<Value> {
-    read("state/journal.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+fn released_journal(release: &str) -> Vec<Value> {
+    read(&format!("{release}/state/journal.jsonl")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// The released journal's line for ci/build, which went under pressure with its failed container `main`.
+/// The first release's line for ci/build, which went under pressure with its failed container `main`.
 pub fn journal_entry() -> Value {
-    released_journal().into_iter().find(|entry| entry["pod"] == "build").unwrap()
+    released_journal(RELEASES[0]).into_iter().find(|entry| entry["pod"] == "build").unwrap()
 }
 
-/// The released note for batch/halfway.
-pub fn note() -> Value {
-    let path = fs::read_dir(fixture("state/sweeping")).unwrap().next().unwrap().unwrap().path();
+/// A release's note for batch/halfway.
+pub fn note(release: &str) -> Value {
+    let path = fs::read_dir(fixture(release).join("state/sweeping")).unwrap().next().unwrap().unwrap().path();
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
@@ -167,8 +170,8 @@ fn ids(entries: &[Value]) -> Vec<String> {
 
 #[test]
 fn after_an_upgrade_in_mid_sweep_the_pod_is_finished_and_the_journal_has_each_record_once() {
-    for by_daemon in [false, true] {
-        let sim = upgraded_node();
+    for (release, by_daemon) in RELEASES.into_iter().flat_map(|release| [(release, false), (release, true)]) {
+        let sim = upgraded_node(release);
         let notes = || fs::read_dir(sim.path("state/sweeping")).unwrap();
         let (before, held) = (sim.journal(), sim.world().containers.len());
 
@@ -185,27 +188,34 @@ fn after_an_upgrade_in_mid_sweep_the_pod_is_finished_and_the_journal_has_each_re
         let journal = sim.journal();
         let (old, new) = journal.split_at(before.len());
         assert!(old == before && new.iter().all(|entry| entry["pod"] == "halfway"));
-        assert_eq!((ids(new).len(), ids(new)), (5, ids(&[note()])));
+        assert!(ids(new).len() == 5 && ids(new).is_sorted_by(|a, b| a < b));
+        assert!(ids(&[note(release)]).iter().all(|id| ids(new).contains(id)));
     }
+    assert_eq!(RELEASES.map(|release| note(release)["note_version"].as_u64()), [None, Some(2)]);
 }
 
 #[test]
 fn the_released_copy_of_the_cluster_layer_still_keeps_its_pods() {
-    let sim = upgraded_node();
-    sim.bilgepump("sweep --retention 0s").ok();
-    assert_eq!(sim.world().names(), ["audited", "web"]);
+    for sim in RELEASES.map(upgraded_node) {
+        sim.bilgepump("sweep --retention 0s").ok();
+        assert_eq!(sim.world().names(), ["audited", "web"]);
+    }
 }
 
 #[test]
-fn history_and_logs_read_every_line_of_the_released_journal() {
-    let (sim, journal) = (upgraded_node(), released_journal());
+fn history_and_logs_read_every_line_of_the_released_journals() {
+    RELEASES.into_iter().for_each(every_line_is_read);
+}
+
+fn every_line_is_read(release: &str) {
+    let (sim, journal) = (upgraded_node(release), released_journal(release));
     let history = sim.bilgepump("history -o json").ok().json();
     assert_eq!((&history["entries"], &history["skipped_lines"]), (&json!(journal), &json!(0)));
     let reasons = ["deleted", "retention", "superseded", "pressure", "count", "resumed"];
     reasons.into_iter().fold(sim.bilgepump("history").ok(), |table, reason| table.says(reason));
 
     let (path, logs) = (sim.path("state/journal.jsonl"), sim.path("pods").display().to_string());
-    fs::write(path, read("state/journal.jsonl").replace("/var/log/pods", &logs)).unwrap();
+    fs::write(path, read(&format!("{release}/state/journal.jsonl")).replace("/var/log/pods", &logs)).unwrap();
     sim.configure(format!("kubelet.pod_logs_dir = {logs:?}"));
     for entry in sim.journal() {
         for container in entry["containers"].as_array().unwrap() {
@@ -220,16 +230,17 @@ fn history_and_logs_read_every_line_of_the_released_journal() {
 }
 
 /// The release moved the service on `port` from CPU 1 to CPU 0. Only its record knows where etcd came from.
-pub fn released_pin_is_undone(node: &Node, port: u16) {
+pub fn released_pin_is_undone(node: &Node, port: u16, release: &str) {
+    let stored = format!("{release}/pin.json");
     const RECORD: &str = "/var/lib/bilgepump/pin.json";
     let move_to = |cpu: u8| node.sh(&format!("taskset -acp {cpu} {}", node.pid_on(port)));
-    if recording() && !fixture("pin.json").exists() {
+    if recording() && !fixture(&stored).exists() {
         move_to(1);
         node.bilgepump("pin --cpus 0").ok();
-        fs::write(fixture("pin.json"), node.read(RECORD)).unwrap();
+        fs::write(fixture(&stored), node.read(RECORD)).unwrap();
     }
     move_to(0);
-    node.write(RECORD, &read("pin.json"));
+    node.write(RECORD, &read(&stored));
     node.bilgepump("pin --undo").ok();
     assert_eq!((&*node.cpus_of(port), &*node.read(RECORD)), ("1", ""));
 }
