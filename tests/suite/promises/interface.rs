@@ -138,7 +138,7 @@ fn every_released_command_flag_and_variable_is_still_there() {
     let mut interface = Interface::default();
     interface.add_help("bilgepump");
     interface.add_help("kubectl-bilgepump");
-    interface.assert_has_all_of("flags", 90);
+    interface.assert_has_all_of("flags", 298);
 }
 
 /// A node with pods that go and pods that stay, for several reasons.
@@ -220,7 +220,7 @@ fn every_released_exit_code_and_json_field_is_still_there() {
     let sim = Sim::new(CRI_O);
     sim.world().add_many("fat", 17, Pod { sandbox_padding: 1 << 20, ..Pod::young() });
     interface.add_runs(&sim, "on a node that can be rescued", &REPORTS);
-    interface.assert_has_all_of("commands", 276);
+    interface.assert_has_all_of("commands", 360);
 }
 
 #[test]
@@ -234,7 +234,7 @@ fn every_released_exit_code_and_json_field_of_the_plugin_is_still_there() {
     {
         interface.add_run("on a node that can be rescued", arguments, &fleet.plugin(arguments));
     }
-    interface.assert_has_all_of("plugin", 0);
+    interface.assert_has_all_of("plugin", 114);
 }
 
 #[test]
@@ -292,7 +292,7 @@ fn every_released_setting_and_spelling_still_means_the_same() {
             }
         }
     }
-    interface.assert_has_all_of("settings", 121);
+    interface.assert_has_all_of("settings", 168);
 }
 
 #[test]
@@ -324,7 +324,7 @@ fn every_released_route_metric_reason_and_event_is_still_there() {
     sim.stop_runtime();
     until("it misses the runtime", || !daemon.http.is_ready());
     interface.add_routes("with no runtime", daemon.http);
-    interface.assert_has_all_of("daemon", 166);
+    interface.assert_has_all_of("daemon", 201);
 }
 
 fn needs_a_real_runtime(metric: &str) -> bool {
@@ -352,7 +352,7 @@ fn a_released_pin_is_undone_and_what_only_a_real_node_shows_is_still_there() {
     let daemon = node.daemon("--proof runtime");
     ["network_ready", "runtime_memory_bytes"].iter().for_each(|name| daemon.http.await_metric(name, f64::is_finite));
     interface.add_metrics(daemon.http, needs_a_real_runtime);
-    interface.assert_has_all_of("real-node", 93);
+    interface.assert_has_all_of("real-node", 101);
 }
 
 #[test]
