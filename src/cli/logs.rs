@@ -94,7 +94,7 @@ impl Request {
 
     fn attempt<'a>(&self, pod: &'a LoggedPod, last: &'a Attempt) -> Result<&'a Attempt> {
         let name = printable(&last.container);
-        // Kubelet serves the later attempts of a pod that stays, and the plugin of 0.2.0 asks for this one so.
+        // Kubelet serves the later attempts of a pod that stays.
         if let Some(superseded) = pod.last_in_journal(&last.container).filter(|_| pod.lost_only_superseded)
             && !self.latest
         {

@@ -52,7 +52,7 @@ struct HttpError {
 
 /// The HTTP status behind an error, if the API server sent one.
 pub fn refused_with(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<HttpError>().map(|refusal| refusal.code)
+    error.downcast_ref::<HttpError>().map(|error| error.code)
 }
 
 /// kube's own text for a refusal dumps the whole status object.

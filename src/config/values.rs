@@ -72,7 +72,7 @@ pub fn percent(text: &str) -> Parsed<Percent> {
 }
 
 pub fn size(text: &str) -> Parsed<u64> {
-    // 0.1.0 took "+64Mi" and ".5Gi", as Kubernetes does. The parser wants a digit first.
+    // Kubernetes takes "+64Mi" and ".5Gi", but the parser wants a digit first.
     match parse_size::parse_size(format!("0{}", text.strip_prefix('+').unwrap_or(text))) {
         Ok(bytes) if (64 << 10..=4 << 30).contains(&bytes) => Ok(bytes),
         _ => Err(format!("{text:?} is not a size from \"64KiB\" to \"4GiB\"")),

@@ -84,7 +84,7 @@ pub fn lists(cri: Option<&FromRuntime>, api: Option<&ApiPods>, config: &Config) 
             let listing = KubeletListing::of(way, config);
             let (code, remedy) = match listing {
                 KubeletListing::Streams => (Code::ListStreamed, format!("Run `{rescue}`. Other clients cannot list.")),
-                _ => (Code::ListOverCap, format!("Run `{rescue}` now. Deleting pods frees nothing at this point.")),
+                _ => (Code::ListOverCap, format!("Run `{rescue}` now. Within minutes, deleting pods no longer helps.")),
             };
             code.because(format!("{evidence}; {}", listing.describe())).with_remedy(remedy)
         } else if bytes > config.gc.high_watermark.bytes() {

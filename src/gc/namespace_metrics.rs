@@ -95,7 +95,6 @@ impl Series {
 pub struct PlannedRemovalMetrics {
     pods: Family<Labels<2>, Gauge>,
     youngest: Family<Labels<1>, Gauge>,
-    named: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -117,12 +116,11 @@ impl PlannedRemovalMetrics {
         Self {
             pods: all.add("namespace_planned_pods", "Pods that the last plan would remove, due or early"),
             youngest: all.add("namespace_planned_youngest_age_seconds", "The age of the youngest that would go early"),
-            named: Vec::new(),
         }
     }
 
-    /// Takes each removal's namespace, reason and age.
-    pub fn record(&mut self, removals: impl Iterator<Item = (Interned, Reason, Duration)>) {
+    /// Takes each removal's namespace, reason and age. The caller holds scrapes.
+    pub fn record(&self, removals: impl Iterator<Item = (Interned, Reason, Duration)>) {
         let mut all: HashMap<Interned, Planned> = HashMap::new();
         for (namespace, reason, age) in removals.filter(|&(_, reason, _)| reason != Reason::Superseded) {
             let (early, sum) = (reason.is_early(), all.entry(namespace).or_default());
@@ -134,21 +132,14 @@ impl PlannedRemovalMetrics {
         let rest = rows.split_off(rows.len().min(NAMESPACES));
         rows.push((OTHER, rest.into_iter().fold(other, |sum, (_, planned)| sum.plus(planned))));
 
-        // Clearing the families instead would show a scrape an empty plan.
         let labels = |name: &str, when: &str| [namespace_label(name), ("when", when.to_owned())];
-        let named = std::mem::replace(&mut self.named, rows.iter().map(|&(name, _)| name.to_owned()).collect());
-        for gone in named.iter().filter(|name| !self.named.contains(name)) {
-            self.pods.remove(&labels(gone, "due"));
-            self.pods.remove(&labels(gone, "early"));
-            self.youngest.remove(&[namespace_label(gone)]);
-        }
+        self.pods.clear();
+        self.youngest.clear();
         for (name, planned) in rows {
             self.pods.get_or_create(&labels(name, "due")).set(planned.due as f64);
             self.pods.get_or_create(&labels(name, "early")).set(planned.early as f64);
             if let Some(age) = planned.youngest {
                 self.youngest.get_or_create(&[namespace_label(name)]).set(age.as_secs() as f64);
-            } else {
-                self.youngest.remove(&[namespace_label(name)]);
             }
         }
     }

@@ -98,8 +98,6 @@ impl std::ops::AddAssign for Bytes {
 
 impl std::iter::Sum for Bytes {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        let mut sum = Self::default();
-        parts.for_each(|part| sum += part);
-        sum
+        parts.fold(Self::default(), std::ops::Add::add)
     }
 }

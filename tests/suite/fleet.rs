@@ -389,24 +389,13 @@ fn the_plugin_finds_a_log_that_the_journal_lacks() {
 }
 
 #[test]
-fn with_an_agent_of_0_2_0_only_what_shows_itself_to_be_whole_is_a_success() {
+fn json_needs_no_receipt_so_an_agent_that_gives_none_can_still_rescue() {
     let refuses = r#"case "$*" in *--receipt*) echo "error: unexpected argument '--receipt' found" >&2; exit 2; esac"#;
     let (fleet, _sim) = with_a_collected_pod(&format!("{refuses}; agent \"$@\""));
-    let unconfirmed = |command| fleet.plugin(command).exits(1).says("too old to confirm that this answer is whole");
-    assert_eq!(unconfirmed("logs job -c step-1").stdout, "\x1b[1mstep-1\n");
-    unconfirmed("why job").says("was collected on");
-    for command in ["why job -o json", "history", "rescue n1"] {
-        fleet.plugin(command).ok();
+    ["why job -o json", "history", "rescue n1"].iter().for_each(|command| drop(fleet.plugin(command).ok()));
+    for command in ["why job", "logs job", "doctor n1"] {
+        assert_eq!(fleet.plugin(command).exits(1).says("too old for this plugin").stdout, "");
     }
-    fleet.objects().pods.last_mut().unwrap()["metadata"]["uid"] = "of-a-later-pod".into();
-    assert_eq!(fleet.plugin("logs job").exits(1).says("the journal of n1 does not have it").stdout, "");
-
-    for (node, text) in [("n2", "ok  a\nNode: n2"), ("n3", "failure  a\nNode: n3"), ("n4", "ok  a")] {
-        fleet.add_scripted(node, &format!("{refuses}; echo '{text}'"));
-    }
-    fleet.plugin("doctor n2").ok();
-    fleet.plugin("doctor n3").exits(1).says("1 check failed");
-    unconfirmed("doctor n4");
 }
 
 #[test]

@@ -27,7 +27,6 @@ pub enum AgentError {
 pub struct Answer {
     node: String,
     pub stdout: String,
-    pub has_receipt: bool,
     warnings: Vec<String>,
     errors: Vec<String>,
 }
@@ -65,7 +64,7 @@ impl Answer {
             let of = receipt.map(|receipt| format!(" of {}", receipt.bytes)).unwrap_or_default();
             errors.push(cut_short(&format!("{stdout_bytes}{of}")));
         }
-        Ok(Self { node: node.to_owned(), stdout, has_receipt: receipt.is_some(), warnings, errors })
+        Ok(Self { node: node.to_owned(), stdout, warnings, errors })
     }
 
     /// With the node's name as the API has it.
@@ -86,12 +85,6 @@ impl Answer {
         if self.errors.is_empty() {
             self.errors.extend(reasons);
         }
-    }
-
-    /// For text that only a receipt can show to be whole.
-    pub fn require_receipt(&mut self) {
-        let why = "the agent is too old to confirm that this answer is whole, so it may be cut short; upgrade it";
-        self.falls_short((!self.has_receipt).then(|| why.to_owned()));
     }
 
     /// Passes on the agent's warnings, and returns its errors.

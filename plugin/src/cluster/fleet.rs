@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::agent::{Agent, NoAgent};
-use super::answer::{AgentError, Answer, RECEIPT};
+use super::answer::{Answer, RECEIPT};
 use super::api::{Api, ApiError};
 use super::kubectl::{Kubectl, Sink};
 use super::objects::{Node, Pod};
@@ -80,15 +80,9 @@ impl Fleet {
         agent.exec(&self.kubectl, command, Sink::Kept, limit).await
     }
 
-    /// The same, in the form that `--output` names. Text comes with a receipt, unless the agent is of 0.2.0.
+    /// The same, in the form that `--output` names. Text comes with a receipt.
     pub async fn ask_as_wanted(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
-        if self.wants_json() {
-            return self.ask(agent, &[command, &["--output=json"]].concat()).await;
-        }
-        match self.ask(agent, &[command, &[RECEIPT]].concat()).await {
-            Err(error) if matches!(error.downcast_ref(), Some(AgentError::TooOld)) => self.ask(agent, command).await,
-            answer => answer,
-        }
+        self.ask(agent, &[command, &[if self.wants_json() { "--output=json" } else { RECEIPT }]].concat()).await
     }
 
     /// Runs a command that may take any time.

@@ -104,31 +104,6 @@ pub struct Volume {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
-    init_container_statuses: Vec<ContainerStatus>,
-    container_statuses: Vec<ContainerStatus>,
-    ephemeral_container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerStatus {
-    name: String,
-    #[serde(rename = "containerID")]
-    id: String,
-    last_state: State,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct State {
-    terminated: Terminated,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Terminated {
-    #[serde(rename = "containerID")]
-    id: String,
 }
 
 impl Pod {
@@ -152,14 +127,5 @@ impl Pod {
         let named = self.metadata.annotations.get("kubectl.kubernetes.io/default-container").map(String::as_str);
         let first = self.spec.containers.first().map(|container| &*container.name);
         named.filter(|name| self.container_names().contains(name)).or(first)
-    }
-
-    /// The runtime's id of a container's last attempt, or of the one before.
-    pub fn container_id(&self, name: &str, previous: bool) -> Option<&str> {
-        let PodStatus { init_container_statuses, container_statuses, ephemeral_container_statuses, .. } = &self.status;
-        let all = [init_container_statuses, container_statuses, ephemeral_container_statuses];
-        let status = all.into_iter().flatten().find(|status| status.name == name)?;
-        let id = if previous { &status.last_state.terminated.id } else { &status.id };
-        Some(id.split_once("://")?.1)
     }
 }

@@ -14,10 +14,6 @@ pub async fn run(fleet: &Fleet, node: &str) -> Result<Shortcomings> {
         output::json(&document)?;
         document["failures"].as_u64().unwrap_or(0) as usize
     } else {
-        // An agent of 0.2.0 gives no receipt, but this text ends with the node's name.
-        if !answer.stdout.lines().last().is_some_and(|line| line.starts_with("Node: ")) {
-            answer.require_receipt();
-        }
         output::print(&answer.stdout)?;
         answer.stdout.lines().filter(|line| line.starts_with("failure ")).count()
     };

@@ -41,13 +41,6 @@ impl Journals {
         Ok(Self { entries, skipped_lines: history["skipped_lines"].as_u64().unwrap_or(0), ..Self::default() })
     }
 
-    /// Oldest first. A name can be used again, so they may be of several pods.
-    pub async fn of_pod(fleet: &Fleet, agent: &Agent, pod: &str) -> Result<Vec<Value>> {
-        let journal = Self::of_node(fleet, agent, &[format!("--pod={pod}")]).await;
-        let entries = journal.with_context(|| format!("on {}", agent.node))?.entries;
-        Ok(entries.into_iter().filter(|entry| is_of(entry, pod)).collect())
-    }
-
     pub async fn of_nodes(fleet: &Fleet, selector: Option<&str>, filter: &[String]) -> Result<Self> {
         let (mut all, mut agents) = (Self::default(), Vec::new());
         for Member { node, agent, .. } in fleet.members(selector).await? {

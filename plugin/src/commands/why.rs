@@ -16,7 +16,6 @@ pub async fn run(fleet: &Fleet, request: &PodRequest) -> Result<Shortcomings> {
         answer.falls_short(document["pods"][0].is_null().then(|| format!("the agent found nothing of {name}")));
         output::json(&document)?;
     } else {
-        answer.require_receipt();
         output::print(&answer.stdout)?;
     }
     Ok(answer.finish())

@@ -61,7 +61,10 @@ fn record_state(release: &str) {
     sim.world().add("audited", Pod { namespace: "audit", ..Pod::old() });
     kill_a_sweep_of(&sim, "halfway");
     sim.world().add("untouched", Pod::old());
-    copy_folder(&sim.path("state"), &fixture(release).join("state"));
+    let (state, journal) = (sim.path("state"), sim.path("state/journal.jsonl"));
+    let as_on_a_node = fs::read_to_string(&journal).unwrap().replace(state.to_str().unwrap(), "/var/lib/bilgepump");
+    fs::write(journal, as_on_a_node).unwrap();
+    copy_folder(&state, &fixture(release).join("state"));
     fs::write(fixture(release).join("node.json"), format!("{:#}\n", describe(&sim.world()))).unwrap();
 }
 
