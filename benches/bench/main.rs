@@ -40,10 +40,7 @@ fn main() {
     for (name, part) in parts {
         if chosen.iter().any(|chosen| chosen == name) || (chosen.is_empty() && name != "soak") {
             println!("\n## {name}\n");
-            // That part compares nothing, and has a table of its own.
-            if name != "memory" {
-                println!("| What | Baseline | bilgepump | Result | Target |\n|---|---|---|---|---|");
-            }
+            println!("| What | Baseline | bilgepump | Result | Target |\n|---|---|---|---|---|");
             part();
         }
     }

@@ -1,150 +1,86 @@
-//! What dead records cost each containerd in memory, and what removal gives back: the figures of docs/memory.md.
+//! What dead pods cost each containerd in memory, beside the product's estimate: the figures of docs/memory.md.
 
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use k8s_cri::v1;
+use tonic_prost::ProstCodec;
 
-use crate::quantile;
 use crate::support::TOKIO;
 use crate::support::cri::{Cri, Shape};
 use crate::support::node::Node;
+use crate::{Target, quantile, row};
 
-/// Seconds after a removal. Go collects garbage at least every two minutes.
-const AFTER_REMOVAL: [usize; 3] = [10, 60, 150];
+/// containerd 2 keeps each event for five minutes, and Go collects garbage at least every two.
+const SETTLING: Duration = Duration::from_mins(7);
+const SAMPLING: Duration = Duration::from_secs(30);
 
-struct Case {
-    what: &'static str,
-    /// How many of `what` it makes.
-    units: usize,
-    /// Whether containerd restarts before the removal.
-    restarts: bool,
-    fill: fn(&Cri),
-}
-
-const fn shape(containers: usize, sandbox_padding: usize) -> Shape {
-    Shape { containers, container_padding: 0, sandbox_padding }
-}
-
-fn run_containers(cri: &Cri) {
-    (0..6).for_each(|pod| cri.run_to_end(&format!("ran-{pod}"), 50));
-}
-
-const CASES: [Case; 5] = [
-    Case { what: "Container that ran", units: 300, restarts: true, fill: run_containers },
-    Case { what: "Container that ran, with no restart", units: 300, restarts: false, fill: run_containers },
-    Case {
-        what: "Container that failed to start",
-        units: 2000,
-        restarts: true,
-        fill: |cri| drop(cri.fill(0..10, shape(200, 0))),
-    },
-    Case { what: "Sandbox", units: 250, restarts: true, fill: |cri| drop(cri.fill(0..250, shape(0, 0))) },
-    Case {
-        what: "Byte of annotations",
-        units: 40 * 200_000,
-        restarts: true,
-        fill: |cri| drop(cri.fill(0..40, shape(0, 200_000))),
-    },
+/// Between them, the three give the cost of a container, of a sandbox and of a listed byte.
+const CASES: [(&str, usize, Shape); 3] = [
+    ("pods of three containers", 2000, Shape { containers: 3, container_padding: 0, sandbox_padding: 0 }),
+    ("sandboxes alone", 500, Shape { containers: 0, container_padding: 0, sandbox_padding: 0 }),
+    ("pods with 250 KB of annotations", 60, Shape { containers: 3, container_padding: 0, sandbox_padding: 250_000 }),
 ];
 
 pub fn run() {
-    // Each case has a node of its own, and spends most of its time waiting.
-    let rows: Vec<String> = scope(|scope| {
-        let cases = CASES.iter().flat_map(|case| ["1.6", "1.7", "2"].map(|version| (case, version)));
-        let running: Vec<_> = cases.map(|(case, version)| scope.spawn(move || measure(case, version))).collect();
-        running.into_iter().map(|case| case.join().unwrap()).collect()
-    });
-    println!("Bytes for each, above the same containerd with no records.\n");
-    println!(
-        "| What | containerd | Listed | Anonymous | Mapped | Anonymous, restarted | Mapped, restarted \
-         | Anonymous, {AFTER_REMOVAL:?} s after removal | Mapped, after removal |\n{}|",
-        "|---".repeat(9)
-    );
-    println!("{}", rows.join("\n"));
-}
-
-fn measure(case: &Case, version: &'static str) -> String {
-    let node = Node::with_containerd(version);
-    // The first pod sets up much that the later ones share.
-    node.cri().run_to_end("first", 3);
-    remove_all(&node.cri());
-    let empty = Resident::median(&watch(&node, 15)[10..]);
-    beside_kubelet(&node, case.fill);
-    let listed: usize = node.cri().sizes().iter().sum();
-    let filled = Resident::median(&watch(&node, 30)[10..]);
-    let restarted = case.restarts.then(|| {
-        node.start_containerd(version);
-        Resident::median(&watch(&node, 30)[10..])
-    });
-    beside_kubelet(&node, remove_all);
-    let removed = watch(&node, AFTER_REMOVAL[2]);
-
-    let each = |bytes: f64| format!("{:.*}", usize::from(case.units > 1_000_000), bytes / case.units as f64);
-    let anonymous = |now: Resident| each(now.anonymous - empty.anonymous);
-    let mapped = |now: Resident| each(now.mapped - empty.mapped);
-    let cells = [
-        format!("{} ({})", case.what, case.units),
-        node.cri().version().unwrap(),
-        each(listed as f64),
-        anonymous(filled),
-        mapped(filled),
-        restarted.map(anonymous).unwrap_or_default(),
-        restarted.map(mapped).unwrap_or_default(),
-        AFTER_REMOVAL.map(|second| anonymous(removed[second - 1])).join(", "),
-        mapped(removed[removed.len() - 1]),
-    ];
-    let row = format!("| {} |", cells.join(" | "));
-    eprintln!("{row}");
-    row
-}
-
-/// containerd's resident bytes.
-#[derive(Clone, Copy)]
-struct Resident {
-    anonymous: f64,
-    /// Of its bolt files, which the kernel can drop when they are on a disk.
-    mapped: f64,
-}
-
-impl Resident {
-    fn of(node: &Node) -> Self {
-        // The node's files are on tmpfs, so their pages count as shared memory, and the program's own do not.
-        let bytes = |field| node.service("containerd", |containerd| containerd.mebibytes(field)) * f64::from(1 << 20);
-        Self { anonymous: bytes("RssAnon"), mapped: bytes("RssShmem") }
-    }
-
-    fn median(samples: &[Self]) -> Self {
-        let of = |field: fn(&Self) -> f64| quantile(samples.iter().map(field).collect(), 0.5);
-        Self { anonymous: of(|sample| sample.anonymous), mapped: of(|sample| sample.mapped) }
-    }
-}
-
-/// One second of kubelet's listing.
-fn list(cri: &Cri) {
-    let began = Instant::now();
-    cri.sandboxes().unwrap();
-    cri.containers().unwrap();
-    sleep(Duration::from_secs(1).saturating_sub(began.elapsed()));
-}
-
-fn watch(node: &Node, seconds: usize) -> Vec<Resident> {
-    let cri = node.cri();
-    let sample = |_| {
-        list(&cri);
-        Resident::of(node)
-    };
-    (0..seconds).map(sample).collect()
-}
-
-fn beside_kubelet(node: &Node, work: fn(&Cri)) {
-    let cri = node.cri();
+    // Each case has a node of its own, so that they all wait at the same time.
     scope(|scope| {
-        let working = scope.spawn(|| work(&cri));
-        while !working.is_finished() {
-            list(&cri);
+        for (what, pods, shape) in CASES {
+            for version in ["1.6", "1.7", "2"] {
+                scope.spawn(move || measure(version, what, pods, shape));
+            }
         }
     });
+}
+
+fn measure(version: &'static str, what: &str, pods: usize, shape: Shape) {
+    let node = Node::with_containerd(version);
+    let cri = node.cri();
+    let what = format!("containerd {}, {pods} {what}", cri.version().unwrap());
+    // The first pod sets up much that the later ones share.
+    cri.run_to_end("first", CASES[0].2);
+    remove_all(&cri);
+    let empty = anonymous_after(&node, Duration::ZERO);
+
+    (0..pods).for_each(|pod| cri.run_to_end(&format!("job-{pod}"), shape));
+    let grown = anonymous_after(&node, SETTLING) - empty;
+    eprintln!("{what}: {empty} bytes when empty, {grown} more with lists of {:?} bytes", cri.sizes());
+    let estimate = node.bilgepump("status -o json").json()["memory"]["dead_bytes"].as_f64().unwrap();
+    let error = (estimate / grown).max(grown / estimate);
+    row(&format!("{what}: growth and estimate"), &mib(grown), &mib(estimate), (error, "× apart"), Target::AtMost(1.5));
+
+    remove_all(&cri);
+    let left = anonymous_after(&node, SETTLING) - empty;
+    let returned = 100.0 * (1.0 - left / grown);
+    row(&format!("{what}: before and after removal"), &mib(grown), &mib(left), (returned, "% back"), Target::None);
+}
+
+fn mib(bytes: f64) -> String {
+    format!("{:.1} MiB", bytes / f64::from(1 << 20))
+}
+
+/// The median of containerd's anonymous resident bytes after this wait. It is listed each second, as kubelet would.
+fn anonymous_after(node: &Node, wait: Duration) -> f64 {
+    let (cri, began, mut samples) = (node.cri(), Instant::now(), Vec::new());
+    while began.elapsed() < wait + SAMPLING {
+        let second = Instant::now();
+        for call in ["ListPodSandbox", "ListContainers"] {
+            TOKIO.block_on(list(&cri, call));
+        }
+        if began.elapsed() > wait {
+            samples.push(node.service("containerd", |process| process.mebibytes("RssAnon")) * f64::from(1 << 20));
+        }
+        sleep(Duration::from_secs(1).saturating_sub(second.elapsed()));
+    }
+    quantile(samples, 0.5)
+}
+
+/// Reads the reply as an empty message, because decoding nine nodes' lists would take a core.
+async fn list(cri: &Cri, call: &str) {
+    let mut client = tonic::client::Grpc::new(cri.0.clone()).max_decoding_message_size(usize::MAX);
+    let path = format!("/runtime.v1.RuntimeService/{call}").parse().unwrap();
+    client.ready().await.unwrap();
+    client.unary(tonic::Request::new(()), path, ProstCodec::<(), ()>::default()).await.unwrap();
 }
 
 fn remove_all(cri: &Cri) {

@@ -14,7 +14,7 @@ use super::node::BUSYBOX;
 use super::{CAP, TOKIO, filler};
 
 #[derive(Clone)]
-pub struct Cri(Channel);
+pub struct Cri(pub Channel);
 
 /// What kubelet puts on everything of a pod.
 pub fn pod_labels(namespace: &str, name: &str, uid: &str) -> HashMap<String, String> {
@@ -167,19 +167,23 @@ impl Cri {
     }
 
     /// Makes the dead pod `batch/NAME`, whose containers really run. Far slower than `fill`.
-    pub fn run_to_end(&self, name: &str, containers: usize) {
-        let config = sandbox_config("batch", name, "api");
+    pub fn run_to_end(&self, name: &str, shape: Shape) {
+        let mut config = sandbox_config("batch", name, "api");
+        config.annotations.insert("example.com/template".into(), filler(shape.sandbox_padding));
         let sandbox = TOKIO.block_on(self.run_sandbox(&config));
-        for step in 0..containers {
-            let container = container_config(&config, &format!("step-{step}"), BUSYBOX, 0);
+        let start = |step| {
+            let container = container_config(&config, &format!("step-{step}"), BUSYBOX, shape.container_padding);
             let command = ["sh", "-c", "echo done"].map(Into::into).into();
-            TOKIO.block_on(self.start(&sandbox, &config, v1::ContainerConfig { command, ..container })).unwrap();
-        }
+            TOKIO.block_on(self.start(&sandbox, &config, v1::ContainerConfig { command, ..container })).unwrap()
+        };
         // Stopping a container just as it exits can fail.
-        let exited = |container: &v1::Container| container.state() == v1::ContainerState::ContainerExited;
-        super::until("the containers exit", || {
-            self.containers().unwrap().iter().filter(|container| container.pod_sandbox_id == sandbox).all(exited)
-        });
+        for container_id in (0..shape.containers).map(start).collect::<Vec<_>>() {
+            let request = v1::ContainerStatusRequest { container_id, verbose: false };
+            super::until("the container exits", || {
+                let reply = TOKIO.block_on(self.client().container_status(request.clone())).unwrap();
+                reply.into_inner().status.unwrap().state() == v1::ContainerState::ContainerExited
+            });
+        }
         self.stop_sandbox(&sandbox);
     }
 
