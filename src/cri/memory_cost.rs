@@ -1,20 +1,26 @@
-//! What a dead record costs each runtime in memory. docs/memory.md has the measurements.
+//! What a dead record costs each runtime in its own anonymous memory. docs/memory.md has the measurements.
 
 use super::runtime::{Identity, Runtime};
 use crate::model::MemoryCost;
 
-const CONTAINERD_1_6: MemoryCost = MemoryCost { container: 35_000, sandbox: 30_000, per_listed_byte: 7 };
-const CONTAINERD_1_7: MemoryCost = MemoryCost { container: 110_000, sandbox: 30_000, per_listed_byte: 7 };
-const CONTAINERD_2: MemoryCost = MemoryCost { container: 140_000, sandbox: 50_000, per_listed_byte: 15 };
+const CONTAINERD_1_6: MemoryCost = MemoryCost { container: 35_000, sandbox: 20_000, per_listed_byte: 7 };
+const CONTAINERD_1_7: MemoryCost = MemoryCost { container: 30_000, sandbox: 35_000, per_listed_byte: 7 };
+const CONTAINERD_2: MemoryCost = MemoryCost { container: 25_000, sandbox: 45_000, per_listed_byte: 15 };
+/// With the files that it keeps on tmpfs in `/run`. Fitted to whole pods, in samples too small to count as measured.
+const CRI_O: MemoryCost = MemoryCost { container: 100_000, sandbox: 100_000, per_listed_byte: 17 };
 
 impl Runtime {
     pub fn memory_cost(&self) -> MemoryCost {
-        measured(self.identity()).unwrap_or_else(|| fallback(self.identity()))
+        cost(self.identity())
     }
 
     pub fn memory_cost_is_measured(&self) -> bool {
         measured(self.identity()).is_some()
     }
+}
+
+fn cost(runtime: &Identity) -> MemoryCost {
+    measured(runtime).unwrap_or_else(|| fallback(runtime))
 }
 
 fn measured(runtime: &Identity) -> Option<MemoryCost> {
@@ -26,9 +32,15 @@ fn measured(runtime: &Identity) -> Option<MemoryCost> {
     }
 }
 
-/// With no near relative to go by, the lowest cost: a guess should take the least from tenants.
 fn fallback(runtime: &Identity) -> MemoryCost {
-    if containerd_release(runtime) >= Some((2, 0)) { CONTAINERD_2 } else { CONTAINERD_1_6 }
+    if runtime.name.eq_ignore_ascii_case("cri-o") {
+        CRI_O
+    } else if containerd_release(runtime) >= Some((2, 0)) {
+        CONTAINERD_2
+    } else {
+        // With no near relative to go by, a guess should take the least from tenants.
+        CONTAINERD_1_6
+    }
 }
 
 fn containerd_release(runtime: &Identity) -> Option<(u32, u32)> {
@@ -40,11 +52,13 @@ fn containerd_release(runtime: &Identity) -> Option<(u32, u32)> {
 mod tests {
     use super::*;
 
+    fn identity(name: &str, version: &str) -> Identity {
+        Identity { name: name.into(), version: version.into(), ..Identity::default() }
+    }
+
     #[test]
     fn a_cost_is_found_by_name_and_minor_version_however_the_build_spells_it() {
-        let of = |name: &str, version: &str| {
-            measured(&Identity { name: name.into(), version: version.into(), ..Identity::default() })
-        };
+        let of = |name, version| measured(&identity(name, version));
         assert_eq!(of("containerd", "1.6.20~ds1"), Some(CONTAINERD_1_6));
         assert_eq!(of("containerd", "v1.7.23-k3s2"), Some(CONTAINERD_1_7));
         assert_eq!(of("containerd", "v2.1.9"), Some(CONTAINERD_2));
@@ -54,11 +68,32 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_containerd_costs_what_the_newest_measured_does_and_another_runtime_the_least() {
-        let of = |name: &str, version: &str| {
-            fallback(&Identity { name: name.into(), version: version.into(), ..Identity::default() })
-        };
+    fn a_newer_containerd_costs_what_the_newest_measured_does_and_an_unknown_runtime_the_least() {
+        let of = |name, version| cost(&identity(name, version));
         assert_eq!([of("containerd", "v2.4.0-beta.1"), of("containerd", "3.0.0")], [CONTAINERD_2; 2]);
-        assert_eq!([of("cri-o", "1.36.3"), of("docker", "28.1.0"), of("containerd", "")], [CONTAINERD_1_6; 3]);
+        assert_eq!([of("docker", "28.1.0"), of("containerd", "")], [CONTAINERD_1_6; 2]);
+    }
+
+    #[test]
+    fn the_estimate_for_a_pod_is_within_a_factor_of_one_and_a_half_of_each_measurement() {
+        // A pod's containers, its bytes of annotations, and the kilobytes that it was seen to cost.
+        type Seen = (u64, u64, u64);
+        let measurements: [(_, _, &[Seen]); 4] = [
+            ("containerd", "1.6.20", &[(3, 0, 139), (0, 0, 22), (3, 250_000, 1879)]),
+            ("containerd", "1.7.24", &[(3, 0, 138), (0, 0, 41), (3, 250_000, 1833)]),
+            // The last is from 2,000 pods beside a real kubelet.
+            ("containerd", "2.1.9", &[(3, 0, 178), (0, 0, 51), (3, 250_000, 3945), (3, 0, 139)]),
+            // Resident memory, and then `/run`.
+            ("cri-o", "1.34.11", &[(3, 0, 340 + 107), (1, 250_000, 2680 + 1000), (4, 250_000, 2680 + 2600)]),
+        ];
+        for (name, version, pods) in measurements {
+            let MemoryCost { container, sandbox, per_listed_byte } = cost(&identity(name, version));
+            for &(containers, annotations, kilobytes) in pods {
+                let listed = containers * 694 + 333 + annotations;
+                let estimate = containers * container + sandbox + listed * per_listed_byte;
+                let ratio = estimate as f64 / (kilobytes * 1000) as f64;
+                assert!(ratio.max(ratio.recip()) <= 1.5, "{name} {version}: {estimate} bytes for {kilobytes} KB");
+            }
+        }
     }
 }

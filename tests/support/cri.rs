@@ -174,7 +174,9 @@ impl Cri {
         let start = |step| {
             let container = container_config(&config, &format!("step-{step}"), BUSYBOX, shape.container_padding);
             let command = ["sh", "-c", "echo done"].map(Into::into).into();
-            TOKIO.block_on(self.start(&sandbox, &config, v1::ContainerConfig { command, ..container })).unwrap()
+            let started = TOKIO.block_on(self.start(&sandbox, &config, v1::ContainerConfig { command, ..container }));
+            // On rare occasions containerd 1.6 does not find its shim's socket. That too leaves a dead record.
+            started.inspect_err(|id| eprintln!("container {id} did not start")).unwrap_or_else(|id| id)
         };
         // Stopping a container just as it exits can fail.
         for container_id in (0..shape.containers).map(start).collect::<Vec<_>>() {
