@@ -43,6 +43,13 @@ const USUAL_KUBECTL_FLAGS: usize = 6;
 const SWITCH: &str = "BOOL";
 
 /// Inspects and rescues the nodes on which bilgepump runs, through kubectl and with no SSH.
+///
+/// Every command needs the right to list pods, in the whole cluster or in the --agent-namespace. `nodes` also
+/// needs list nodes, and get pods/proxy in the agents' namespace. The others need get pods and create pods/exec
+/// there, which is root on the node. `why` and `logs` need get pods in the pod's namespace, unless you give
+/// --node, and `logs` needs get pods/log; for a pod that was not collected, those two are all that it needs.
+/// `history`, and the search for a deleted pod, need list nodes unless you give --node. `rescue` needs get nodes.
+/// On a 403 the plugin names the right that is missing.
 #[derive(Parser)]
 #[command(version, bin_name = "kubectl bilgepump", after_help = EXAMPLES, max_term_width = 100)]
 pub struct Cli {
@@ -80,12 +87,33 @@ pub enum Format {
 #[derive(Subcommand)]
 pub enum Command {
     /// Show every node against the cap, fullest first, and what would go
+    ///
+    /// CONTAINERS and SANDBOXES are each list's share of the cap at the agent's last pass. MODE is collecting,
+    /// dry run, or off if collection is disabled or waits for its settings to settle. WOULD GO counts the pods
+    /// that the last plan would remove. YOUNGEST EARLY is the age and namespace of the youngest pod that went
+    /// early in the last hour, or would now. PIN says whether etcd is pinned, where that is wanted. Each node
+    /// names ten namespaces, and counts the rest as _other.
+    ///
+    /// It exits 1 if an agent cannot be read or no node has one, and not because a node is full.
+    ///
+    /// In JSON, each of `nodes` has `agent`, which is `answered`, `absent`, `not_running`, `ambiguous`,
+    /// `forbidden`, `too_old` or `silent`. If all are silent, a firewall or the chart's metrics.address may keep
+    /// the API server from their port. The other commands do not need that port.
     Nodes(Selection),
     /// Say why a pod stays and when it will go, or when and why it went
+    ///
+    /// If the API no longer has the pod, this searches the nodes' journals, and takes the latest pod of that
+    /// name. `bilgepump why --help` lists the JSON fields.
     Why(PodRequest),
     /// Print a pod's log, whether it was collected or not
+    ///
+    /// It asks kubelet first, and then the node's agent for the log's file. With --node it also finds the files
+    /// of a pod that no journal has. A log that was cut short is printed, and makes it exit 1.
     Logs(LogRequest),
     /// Show what was removed on all nodes, oldest first
+    ///
+    /// A node that fails is named and makes it exit 1, and the others are still shown. `bilgepump history --help`
+    /// lists the fields of a JSON entry.
     History(HistoryFilter),
     /// Check a node, and give the evidence and a remedy for each finding
     Doctor {
@@ -96,7 +124,10 @@ pub enum Command {
     /// Sweep a node, also if its agent is in a dry run, and wait until it is Ready
     ///
     /// This removes the records of finished pods, and `kubectl logs` stops working for them. The agent's
-    /// settings stay as they are.
+    /// settings stay as they are. It does so on a healthy node too.
+    ///
+    /// If a list stays over the cap, it names the pods that hold it, and exits 1 at once. Ctrl-C ends the wait,
+    /// but a sweep that has begun may go on.
     Rescue(RescueRequest),
 }
 

@@ -97,20 +97,89 @@ pub enum Command {
     /// so and the node is over the cap, it exits 1, since the node was not rescued. --dry-run or
     /// --set gc.dry_run=true on the command line asks for a dry run, so that is no failure: it exits 1
     /// only if a real sweep would fall short too.
+    ///
+    /// After Ctrl-C or SIGTERM it finishes the pods that it has begun. A second signal stops it at once.
+    ///
+    /// A dry run also lists the log files that the daemon would delete, as `logs` in JSON. Each pod has
+    /// `due_at` and `decided_by`, which `bilgepump why --help` explains.
     Sweep(Collecting),
     /// Say when a pod will go and which setting decides that, or when and why it went
     ///
     /// It only reads, and answers from the journal alone if the runtime is down. It exits 1 if it
-    /// finds nothing of the pod.
+    /// finds nothing of the pod, which may be on another node or yet to start. If several pods have had
+    /// the name, it shows each, the newest first.
+    ///
+    /// JSON has `node`, `namespace`, `pod`, `paused`, `problems`, `complete`, which is false if not
+    /// everything could be read, and `pods`. Each of those has `uid` and the next four fields, of which
+    /// the first three can be null.
+    ///
+    /// `here` is for a pod that is on the node: `verdict`, `reason`, `meaning`, `age_seconds`, `due_at`,
+    /// `decided_by`, `may_go_early`, `goes` in words, and how many records are due as `superseded`.
+    ///
+    /// `removed` is for one that was collected: `removed_at`, `reason`, `meaning`, `early`,
+    /// `early_by_seconds`, `age_seconds`, `due_at`, `decided_by` and `owner`.
+    ///
+    /// `superseded` says how many `records` went while the pod stayed, and `last_removed_at`.
+    ///
+    /// `logs` gives each collected `container`, its last `attempt`, whether the log is `readable`, and if
+    /// not, the `problem`.
+    ///
+    /// `decided_by` says what gave the pod its retention. Its `setting` is gc.retention,
+    /// gc.failed_retention, gc.rules, bilgepump/retention, or gc.max_pod_retention if that cut down what
+    /// the pod asked for. `match` has a rule's `namespace` and `selector`. `retention` is a duration, never
+    /// or keep. `layer` is default, cluster, node, file, flag or pod, and `source` is the file and line.
+    ///
+    /// An unfinished pod shows the retention that it will get if it succeeds. It has no `due_at`, nor has a
+    /// pod whose retention has no end. A deleted pod has neither field, since it goes at once.
     Why(PodArgs),
     /// Show what was removed, how it had ended, and why it went
+    ///
+    /// It prints a row for each container, oldest removal first, and needs neither the runtime nor the API
+    /// server. If a pod went early, WAS DUE says when its retention would have ended. No owner is recorded
+    /// for a deleted pod, or under runtime proof.
+    ///
+    /// JSON has `node` and `entries`. An entry has `removed_at`, `namespace`, `pod`, `uid`, `reason`,
+    /// `failed`, `sandboxes` and `containers`, each with `id`, `name`, `attempt`, `exit_code`,
+    /// `exit_reason`, `started_at`, `finished_at` and `log_path`. Where they are known, it also has `owner`
+    /// with `kind` and `name`, `node`, `default_container`, `age_seconds`, `due_at` and `decided_by`, which
+    /// `bilgepump why --help` explains. An entry with the reason `log_disk` has no records, and gives
+    /// `deleted_log_bytes`.
     History(history::Filter),
     /// Print a container's log as `kubectl logs` did, also once its record is gone
+    ///
+    /// It looks in the journal and in kubelet's pod log folder, so it also finds a log whose record
+    /// something else removed. If either cannot be read, it prints what the other shows, and exits 1.
+    ///
+    /// Where kubectl would take the first of several containers, this lists them and exits 1. The default
+    /// container is known only for a pod that was collected under API proof. Of a pod that has lost only
+    /// superseded records, it prints the newest of those, unless you give --latest.
+    ///
+    /// Like kubelet, it reads the current file, and --tail counts each 16 KiB part of a long line as a line.
+    /// If that file is missing or empty, it prints the rotated ones. Lines that are not in CRI's format are
+    /// left out with a warning, and it exits 1 if there are no others.
     Logs(logs::Request),
     /// Check this node, and give the evidence and a remedy for each finding
     ///
     /// It covers headroom, the control plane, pod slots, the way that metrics-server takes to kubelet,
     /// and the agent itself. It only reads, and goes on without the API server. A failure makes it exit 1.
+    ///
+    /// Headroom: list_near_cap is past gc.high_watermark, and list_streamed is over the cap with a kubelet
+    /// that streams its lists. finished_pods_pile_up is from a tenth of the cap. runtime_memory_high is from
+    /// a fifth of the node's memory, and runtime_memory_growing is CRI-O over the cap. oom_kills is a kill
+    /// within the hour, by the node's limit or a container's own. Its time comes from /dev/kmsg, which takes
+    /// root on the host.
+    ///
+    /// Each control-plane component gets the first of these that holds, and k3s is judged as one process.
+    /// short_of_memory: it was OOM-killed within the hour, uses 95% of its limit, stalls on memory 10% of the
+    /// time (cgroup v2 only), or the node has under 5% available. short_of_disk: it waits for I/O half of the
+    /// time, and is not throttled. short_of_cpu: it is throttled in a quarter of its periods, or waits for a
+    /// CPU a quarter of the time and longer than it runs. control_plane_restarting is an exit within the hour.
+    ///
+    /// pod_slots_low and pod_memory_full begin at 90%. Kubelet counts as reachable if it answers with any
+    /// HTTP status. node_name_elsewhere means that the name resolves to another machine.
+    ///
+    /// JSON has `node`, `failures` and `findings`, each with `code`, `severity`, `subject`, `evidence` and
+    /// `remedy`.
     Doctor {
         /// The cluster's DNS server [default: kubelet's clusterDNS]
         #[arg(long, value_name = "IP[:PORT]", value_parser = resolver)]
@@ -119,6 +188,8 @@ pub enum Command {
     /// Pin etcd to a set of CPUs, once
     ///
     /// The pin outlives this command, but not a restart of etcd. To keep it, set pin.cpus for the daemon.
+    /// It exits 1 if the pin is refused or the host's processes cannot be seen, and 2 if the list is malformed
+    /// or names an offline CPU.
     Pin {
         /// A list such as 0-3,8, or "reserved", or "shared" [default: pin.cpus]
         #[arg(long, value_name = "SET", allow_hyphen_values = true)]
@@ -128,6 +199,20 @@ pub enum Command {
         undo: bool,
     },
     /// Check or show the settings
+    ///
+    /// A duration needs a unit, as in 90s, 1h30m, 1.5h, 7d, "2 weeks" or PT1H; months and years are refused.
+    /// A retention may also be never. A share is "50%" or 50, and not 0.5. A size is 64MiB, 64Mi or 64MB, from
+    /// 64 KiB to 4 GiB. gc.max_memory is a share above 0 with its % sign, or a size from 1 MiB. An address is
+    /// 0.0.0.0:20260, :20260, 20260, localhost:20260 or `[::]:20260`. A socket is a path or a unix:// URL. An
+    /// empty string unsets a key that has no fixed default.
+    ///
+    /// A file is TOML of up to 1 MiB, in UTF-8 or UTF-16. A pipe is read once, and an empty one is an error.
+    ///
+    /// The runtime's socket is kubelet's own. If kubelet names none, it is the one that answers among the usual
+    /// paths of containerd, CRI-O, cri-dockerd, k3s, RKE2, k0s and MicroK8s. The node's name is kubelet's
+    /// --hostname-override, else the name in its certificate, else the host name. Kubelet's flags are trusted
+    /// only if root runs it, in the host's PID namespace and outside every pod. The API server is reached
+    /// directly, whatever HTTPS_PROXY says.
     #[command(subcommand)]
     Config(config::Command),
     /// Print shell completions or the man page
