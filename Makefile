@@ -12,7 +12,7 @@ DIST = bilgepump-$(VERSION)-linux-$(ARCH)
 GENERATE = env -u SOURCE_DATE_EPOCH cargo run --locked --quiet -- generate
 WITH_TOOLS = PATH="$(BILGEPUMP_TOOLS)/helm/bin:$(BILGEPUMP_TOOLS)/actionlint/bin:$(BILGEPUMP_TOOLS)/cargo-deny/bin:$$PATH"
 
-# docs/releasing.md explains these.
+# deploy/README.md explains these.
 REGISTRY ?= localhost
 release: export TAG ?= $(shell git describe --tags --exact-match 2>/dev/null)
 dist release: export RELEASE_URL ?= $(if $(REPOSITORY),$(REPOSITORY)/releases/download/v$(VERSION))

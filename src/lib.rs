@@ -1,6 +1,6 @@
 //! bilgepump keeps finished containers from sinking a Kubernetes node.
 //!
-//! `docs/architecture.md` is the map of these modules. They are a library only so that `main.rs` and the benchmark
+//! `src/README.md` is the map of these modules. They are a library only so that `main.rs` and the benchmark
 //! of who pays can share them, and nothing that it exports is promised to last.
 
 mod backoff;

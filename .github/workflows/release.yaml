@@ -1,4 +1,4 @@
-# The steps are the Makefile's. docs/releasing.md says what the repository must set.
+# The steps are the Makefile's. deploy/README.md says what the repository must set.
 name: Release
 
 on:

@@ -1,4 +1,4 @@
-//! `make bench`: each figure of docs/performance.md, beside a baseline from the same run.
+//! `make bench`: each figure of benches/README.md, beside a baseline from the same run.
 //!
 //! Arguments choose parts by name. `soak` runs only when it is named.
 

@@ -1,4 +1,4 @@
-//! What dead records cost each containerd in memory, and what removal gives back: the figures of docs/memory.md.
+//! What dead records cost each containerd in memory, and what removal gives back: the figures of benches/README.md.
 
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};

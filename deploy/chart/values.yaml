@@ -67,7 +67,7 @@ seLinuxType: ""
 # Adds a SecurityContextConstraints object, and makes spc_t the default of seLinuxType.
 openshift: false
 
-# The limit covers many times the pods that it takes to sink a node; see docs/performance.md.
+# The limit covers many times the pods that it takes to sink a node; see benches/README.md.
 # There is no CPU limit, which would slow a rescue.
 resources:
   requests: {cpu: 5m, memory: 64Mi}

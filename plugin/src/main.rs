@@ -1,6 +1,6 @@
 //! `kubectl bilgepump`: the agents of a whole cluster, from a laptop.
 //!
-//! `docs/architecture.md` is the map of these modules.
+//! `src/README.md` is the map of these modules.
 
 mod args;
 mod cluster;

@@ -1,4 +1,4 @@
-//! What a dead record costs each runtime in memory. docs/memory.md has the measurements.
+//! What a dead record costs each runtime in memory. benches/README.md has the measurements.
 
 use super::runtime::{Identity, Runtime};
 use crate::model::MemoryCost;

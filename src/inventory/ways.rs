@@ -1,4 +1,4 @@
-//! Which way of reading a list to try next. Pure. `docs/listing.md` says which works where.
+//! Which way of reading a list to try next. Pure. `docs/how-it-works.md` says which works where.
 
 use crate::cri::{ErrorKind, Limit};
 use crate::model::{CAP, Way};

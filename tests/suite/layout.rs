@@ -1,4 +1,4 @@
-//! The source keeps to the layout in `docs/architecture.md`. These tests read its imports.
+//! The source keeps to the layout in `src/README.md`. These tests read its imports.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

@@ -75,7 +75,7 @@ fn the_runbook_s_recipe_rescues_a_node_through_a_privileged_pod_and_the_conditio
 
     assert_eq!(eventually("the condition is false again", || has_reason("ListsHaveRoom"))["status"], "False");
     drop(daemon);
-    shell(&block("node-condition.md", "kubectl patch")).ok();
+    shell(&block("metrics.md", "kubectl patch")).ok();
     assert!(condition(&cluster, "ContainerListPressure").is_null() && cluster.is_ready());
 }
 
