@@ -44,11 +44,11 @@ const SWITCH: &str = "BOOL";
 
 /// Inspects and rescues the nodes on which bilgepump runs, through kubectl and with no SSH.
 ///
-/// Every command needs the right to list pods, in the whole cluster or in the --agent-namespace. `nodes` also
+/// Every command needs the right to list pods, in the whole cluster or in the `--agent-namespace`. `nodes` also
 /// needs list nodes, and get pods/proxy in the agents' namespace. The others need get pods and create pods/exec
 /// there, which is root on the node. `why` and `logs` need get pods in the pod's namespace, unless you give
-/// --node, and `logs` needs get pods/log; for a pod that was not collected, those two are all that it needs.
-/// `history`, and the search for a deleted pod, need list nodes unless you give --node. `rescue` needs get nodes.
+/// `--node`, and `logs` needs get pods/log; for a pod that was not collected, those two are all that it needs.
+/// `history`, and the search for a deleted pod, need list nodes unless you give `--node`. `rescue` needs get nodes.
 /// On a 403 the plugin names the right that is missing.
 #[derive(Parser)]
 #[command(version, bin_name = "kubectl bilgepump", after_help = EXAMPLES, max_term_width = 100)]
@@ -103,16 +103,16 @@ pub enum Command {
     /// Say why a pod stays and when it will go, or when and why it went
     ///
     /// If the API no longer has the pod, this searches the nodes' journals, and takes the latest pod of that
-    /// name. `bilgepump why --help` lists the JSON fields.
+    /// name. `bilgepump help why` lists the JSON fields.
     Why(PodRequest),
     /// Print a pod's log, whether it was collected or not
     ///
-    /// It asks kubelet first, and then the node's agent for the log's file. With --node it also finds the files
+    /// It asks kubelet first, and then the node's agent for the log's file. With `--node` it also finds the files
     /// of a pod that no journal has. A log that was cut short is printed, and makes it exit 1.
     Logs(LogRequest),
     /// Show what was removed on all nodes, oldest first
     ///
-    /// A node that fails is named and makes it exit 1, and the others are still shown. `bilgepump history --help`
+    /// A node that fails is named and makes it exit 1, and the others are still shown. `bilgepump help history`
     /// lists the fields of a JSON entry.
     History(HistoryFilter),
     /// Check a node, and give the evidence and a remedy for each finding

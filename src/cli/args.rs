@@ -81,6 +81,10 @@ pub enum Command {
     /// Run the daemon: collect, pin, and serve /metrics, /healthz and /readyz
     Run(Collecting),
     /// Show both lists against the cap, who holds the bytes, what could be freed, and the pin
+    ///
+    /// In JSON, `memory` is what dead records are estimated to cost the runtime. It has `dead_bytes`,
+    /// `after_sweep_bytes`, `limit_bytes`, `stays_over_limit`, and `measured`, which is false if their cost was
+    /// not measured on this runtime.
     Status,
     /// List every container or sandbox, at any size
     List {
@@ -176,7 +180,8 @@ pub enum Command {
     /// CPU a quarter of the time and longer than it runs. control_plane_restarting is an exit within the hour.
     ///
     /// pod_slots_low and pod_memory_full begin at 90%. Kubelet counts as reachable if it answers with any
-    /// HTTP status. node_name_elsewhere means that the name resolves to another machine.
+    /// HTTP status. node_name_elsewhere means that the name resolves to another machine. api_unused
+    /// means runtime proof, and api_limited that some events cannot be posted or the pod slots cannot be read.
     ///
     /// JSON has `node`, `failures` and `findings`, each with `code`, `severity`, `subject`, `evidence` and
     /// `remedy`.
