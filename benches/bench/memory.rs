@@ -1,4 +1,4 @@
-//! What dead pods cost each containerd in memory, beside the product's estimate: the figures of docs/memory.md.
+//! What dead pods cost each containerd in memory, beside the product's estimate: the figures of benches/README.md.
 
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
