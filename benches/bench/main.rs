@@ -16,9 +16,14 @@ mod pin;
 mod runtime;
 mod soak;
 
+use std::process::ExitCode;
+use std::sync::Mutex;
 use std::time::Instant;
 
-fn main() {
+/// The rows whose targets were missed.
+static MISSED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+fn main() -> ExitCode {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let parts: [(&str, fn()); 13] = [
         ("containerd-1.6", || runtime::run("1.6")),
@@ -44,6 +49,9 @@ fn main() {
             part();
         }
     }
+    let missed = MISSED.lock().unwrap();
+    missed.iter().for_each(|what| eprintln!("error: missed its target: {what}"));
+    if missed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 #[derive(Clone, Copy)]
@@ -54,7 +62,10 @@ enum Target {
 }
 
 fn row(what: &str, baseline: &str, ours: &str, (result, unit): (f64, &str), target: Target) {
-    let verdict = |met: bool| if met { "met" } else { "**missed**" };
+    let verdict = |met: bool| {
+        MISSED.lock().unwrap().extend((!met).then(|| what.to_owned()));
+        if met { "met" } else { "**missed**" }
+    };
     let target = match target {
         Target::AtLeast(least) => format!("≥ {least}{unit}: {}", verdict(result >= least)),
         Target::AtMost(most) => format!("≤ {most}{unit}: {}", verdict(result <= most)),
