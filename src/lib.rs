@@ -15,6 +15,7 @@ mod doctor;
 mod file;
 mod gc;
 mod host;
+mod interrupt;
 mod inventory;
 mod logging;
 mod metrics;

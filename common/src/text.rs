@@ -1,4 +1,4 @@
-//! Values as people read them.
+//! Values as people read and write them.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -61,6 +61,12 @@ pub fn age(duration: Duration) -> String {
         secs @ 7200..172_800 => format!("{}h", secs / 3600),
         secs => format!("{}d", secs / 86_400),
     }
+}
+
+/// A setting as it is written after `--set`.
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as gc.retention=1h")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
 }
 
 /// "1 pod", "2 pods", "3 sandboxes".

@@ -44,6 +44,12 @@ pin:
   # Where kubelet keeps its CPU checkpoint, its config file and its drop-ins.
   kubeletDirs: [/var/lib/kubelet, /etc/kubernetes]
 
+# What happens to a new pod that is so large that maxPods of its kind would sink a node: Warn, Deny,
+# or "" for no policy. It needs Kubernetes 1.30.
+admission:
+  action: Warn
+  maxPods: 110
+
 # On the host's network. For Prometheus to reach it over IPv6, use "[::]".
 metrics:
   address: 0.0.0.0

@@ -7,6 +7,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use jiff::{Span, SpanRelativeTo};
 
+use crate::text::assignment;
+
 const EXAMPLES: &str = "\
 Examples:
   kubectl bilgepump nodes                 every node, fullest first, and what a dry run would remove
@@ -45,10 +47,11 @@ const SWITCH: &str = "BOOL";
 /// Inspects and rescues the nodes on which bilgepump runs, through kubectl and with no SSH.
 ///
 /// Every command needs the right to list pods, in the whole cluster or in the `--agent-namespace`. `nodes` also
-/// needs list nodes, and get pods/proxy in the agents' namespace. The others need get pods and create pods/exec
-/// there, which is root on the node. `why` and `logs` need get pods in the pod's namespace, unless you give
-/// `--node`, and `logs` needs get pods/log; for a pod that was not collected, those two are all that it needs.
-/// `history`, and the search for a deleted pod, need list nodes unless you give `--node`. `rescue` needs get nodes.
+/// needs list nodes, and get pods/proxy in the agents' namespace. `rescue` needs patch pods and get events there,
+/// and get nodes; `--give-up` adds get and patch pods, and get jobs, where its pods are. The others need get pods
+/// and create pods/exec in the agents' namespace, which is root on the node. `why` and `logs` need get pods in the
+/// pod's namespace, unless you give `--node`, and `logs` needs get pods/log; for a pod that was not collected, those
+/// two are all that it needs. `history`, and the search for a deleted pod, need list nodes unless you give `--node`.
 /// On a 403 the plugin names the right that is missing.
 #[derive(Parser)]
 #[command(version, bin_name = "kubectl bilgepump", after_help = EXAMPLES, max_term_width = 100)]
@@ -126,8 +129,12 @@ pub enum Command {
     /// This removes the records of finished pods, and `kubectl logs` stops working for them. The agent's
     /// settings stay as they are. It does so on a healthy node too.
     ///
-    /// If a list stays over the cap, it names the pods that hold it, and exits 1 at once. Ctrl-C ends the wait,
-    /// but a sweep that has begun may go on.
+    /// The order goes through the API server, so it works even where kubelet refuses `kubectl exec`. If a list
+    /// stays over the cap, it names the pods that hold it, and exits 1 at once. Ctrl-C ends the wait, but a sweep
+    /// that has begun may go on.
+    ///
+    /// Its JSON is that of `bilgepump sweep`, with `ready`. With --give-up it also has `plan`, which gives each pod's
+    /// `cost`.
     Rescue(RescueRequest),
 }
 
@@ -207,8 +214,14 @@ pub struct RescueRequest {
     #[arg(value_parser = node_name)]
     pub node: String,
     /// A setting for this sweep alone, such as gc.min_age=0s; repeatable
-    #[arg(long, value_name = "KEY=VALUE")]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = |text: &str| assignment(text).map(|_| text.to_owned()))]
     pub set: Vec<String>,
+    /// If finished pods are not enough, stop and remove the fewest others; it shows what each costs, and asks
+    #[arg(long)]
+    pub give_up: bool,
+    /// Do not ask; without this and without a terminal, --give-up only shows its plan
+    #[arg(short, long, requires = "give_up")]
+    pub yes: bool,
     /// How long to wait for Ready after the sweep
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     pub wait: Duration,
@@ -249,7 +262,7 @@ fn given_kubectl_flags(matches: &ArgMatches) -> impl Iterator<Item = OsString> {
 }
 
 /// A name becomes part of a URL and of a command line.
-fn name(text: &str) -> Result<String, &'static str> {
+pub fn name(text: &str) -> Result<String, &'static str> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let valid = text.len() <= 253 && text.starts_with(plain) && text.chars().all(|c| plain(c) || "-.".contains(c));
     valid.then(|| text.to_owned()).ok_or("a name in Kubernetes has only lower-case letters, digits, '-' and '.'")

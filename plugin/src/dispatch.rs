@@ -48,7 +48,7 @@ async fn until_interrupted(cli: Cli) -> Result<Shortcomings> {
 }
 
 async fn dispatch(cli: Cli) -> Result<Shortcomings> {
-    let fleet = &Fleet::connect(cli.options).await?;
+    let fleet = &Fleet::connect(cli.options, matches!(cli.command, Command::Rescue(_))).await?;
     match &cli.command {
         Command::Nodes(selection) => nodes::run(fleet, selection).await,
         Command::Why(request) => why::run(fleet, request).await,

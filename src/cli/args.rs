@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
+use bilgepump_common::order::POD_UID_VARIABLE;
 use clap::{Args, Parser, Subcommand};
 use tracing::Level;
 
@@ -13,6 +14,7 @@ use crate::config::{ProofMode, Sources};
 use crate::logging::Format;
 use crate::model::Cpus;
 use crate::node::Access;
+use crate::text::assignment;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -103,6 +105,10 @@ pub enum Command {
     /// only if a real sweep would fall short too.
     ///
     /// After Ctrl-C or SIGTERM it finishes the pods that it has begun. A second signal stops it at once.
+    ///
+    /// In JSON, `next_steps` has what is left for you to do, and `given_up` the pods that went because of the
+    /// annotation bilgepump/give-up. If a list stays over the cap, `shortfall.give_up` has the fewest pods that
+    /// would have to be given up.
     ///
     /// A dry run also lists the log files that the daemon would delete, as `logs` in JSON. Each pod has
     /// `due_at` and `decided_by`, which `bilgepump why --help` explains.
@@ -248,11 +254,6 @@ pub enum Artifact {
     Man,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as gc.retention=1h")?;
-    Ok((key.trim().to_owned(), value.to_owned()))
-}
-
 fn resolver(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
     text.parse().or_else(|_| text.parse().map(|ip: IpAddr| (ip, 53).into()))
 }
@@ -297,6 +298,7 @@ impl Cli {
 
     pub fn access(&self) -> Access {
         let kubeconfig = self.options.kubeconfig.clone().filter(|paths| !paths.is_empty());
-        Access { kubeconfig: kubeconfig.map(PathBuf::from), node_name: self.options.node_name.clone() }
+        let own_pod = std::env::var(POD_UID_VARIABLE).ok().filter(|uid| !uid.is_empty()).map(Into::into);
+        Access { kubeconfig: kubeconfig.map(PathBuf::from), node_name: self.options.node_name.clone(), own_pod }
     }
 }

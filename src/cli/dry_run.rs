@@ -9,21 +9,17 @@ use super::output::{Lazily, Out, or_dash};
 use super::sizes::print_sizes;
 use crate::gc::Pass;
 use crate::gc::logs::LogPreview;
-use crate::gc::policy::{DecidedBy, Decision, Shortfall};
-use crate::model::{Bytes, CAP, PodRef};
+use crate::gc::once::Summary;
+use crate::gc::policy::{DecidedBy, Decision};
+use crate::model::{Bytes, PodRef};
 use crate::text::{age, count, size};
 
 #[derive(Serialize)]
 struct Document<'a, P> {
-    dry_run: bool,
-    node: Option<&'a str>,
-    limit_bytes: u64,
-    before_bytes: Bytes,
-    after_bytes: Bytes,
+    #[serde(flatten)]
+    summary: &'a Summary,
     pods: P,
     logs: &'a [LogPreview],
-    shortfall: Option<&'a Shortfall>,
-    problems: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -41,11 +37,10 @@ struct Row<'a> {
     bytes: Bytes,
 }
 
-pub fn print(pass: &Pass, logs: &[LogPreview], problems: &[String], out: &mut Out) -> io::Result<()> {
+pub fn print(pass: &Pass, logs: &[LogPreview], summary: &Summary, out: &mut Out) -> io::Result<()> {
     let mut verdicts = Vec::from_iter(&pass.plan.verdicts);
     verdicts.sort_by_key(|verdict| (verdict.decision, &verdict.pod.name.namespace, &verdict.pod.name.name));
     let pods = verdicts.iter().map(|verdict| (&verdict.pod, verdict));
-    let (before_bytes, after_bytes, shortfall) = (pass.inventory.bytes(), pass.plan.after, pass.shortfall.as_ref());
     if out.wants_json() {
         let pods = Lazily(pods.map(|(pod, verdict)| Row {
             pod: &pod.name,
@@ -58,17 +53,7 @@ pub fn print(pass: &Pass, logs: &[LogPreview], problems: &[String], out: &mut Ou
             superseded: verdict.superseded,
             bytes: pod.bytes(),
         }));
-        return out.json(&Document {
-            dry_run: true,
-            node: pass.node.as_deref(),
-            limit_bytes: CAP,
-            before_bytes,
-            after_bytes,
-            pods,
-            logs,
-            shortfall,
-            problems,
-        });
+        return out.json(&Document { summary, pods, logs });
     }
 
     let rows = pods.map(|(pod, verdict)| {
@@ -103,6 +88,6 @@ pub fn print(pass: &Pass, logs: &[LogPreview], problems: &[String], out: &mut Ou
         )?;
         out.table(["LOGS OF", "SIZE"], logs.iter().map(|logs| [logs.pod.to_string(), size(logs.space.bytes)]))?;
     }
-    print_sizes(before_bytes, after_bytes, true, shortfall, out)?;
+    print_sizes(summary, out)?;
     out.name_node(pass.node.as_deref())
 }

@@ -7,7 +7,6 @@ mod doctor;
 mod dry_run;
 mod generate;
 mod history;
-mod interrupt;
 mod list;
 mod log_attempts;
 mod log_files;

@@ -5,16 +5,11 @@ use std::io::{self, Write};
 use strum::VariantArray;
 
 use super::output::{Out, share_of_cap};
-use crate::gc::policy::Shortfall;
-use crate::model::{Bytes, List};
+use crate::gc::once::Summary;
+use crate::model::List;
 
-pub fn print_sizes(
-    before: Bytes,
-    after: Bytes,
-    dry_run: bool,
-    shortfall: Option<&Shortfall>,
-    out: &mut Out,
-) -> io::Result<()> {
+pub fn print_sizes(summary: &Summary, out: &mut Out) -> io::Result<()> {
+    let Summary { before_bytes: before, after_bytes: after, dry_run, ref shortfall, .. } = *summary;
     writeln!(out)?;
     let rows =
         List::VARIANTS.iter().map(|&list| [list.to_string(), share_of_cap(before[list]), share_of_cap(after[list])]);
@@ -23,5 +18,5 @@ pub fn print_sizes(
         let (are, can) = if dry_run { ("would be", "could") } else { ("are", "can") };
         writeln!(out, "\nBoth lists {are} under the cap, so kubelet {can} list again.")?;
     }
-    shortfall.map_or(Ok(()), |shortfall| writeln!(out, "\n{shortfall:#}"))
+    shortfall.as_ref().map_or(Ok(()), |shortfall| writeln!(out, "\n{shortfall:#}"))
 }

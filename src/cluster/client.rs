@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::certificate::ClientCertificate;
 use super::transport;
+use crate::model::PodUid;
 use crate::text::printable;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -18,6 +19,7 @@ pub struct Api {
     pub client: kube::Client,
     pub node: String,
     pub server: String,
+    pub own_pod: Option<PodUid>,
 }
 
 /// Makes a client, from credentials that are read afresh each time.
@@ -25,10 +27,20 @@ pub type Connector = Arc<dyn Fn() -> BoxFuture<'static, Result<Api>> + Send + Sy
 
 impl Api {
     /// Blocks while a name is resolved, and while a credential plugin runs. Makes no request.
-    pub fn new(config: &kube::Config, certificate: Option<ClientCertificate>, node: String) -> Result<Self> {
+    pub fn new(
+        config: &kube::Config,
+        certificate: Option<ClientCertificate>,
+        node: String,
+        own_pod: Option<PodUid>,
+    ) -> Result<Self> {
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = transport::client(config, certificate);
-        Ok(Self { client: client.with_context(|| format!("cannot make a client for {server}"))?, node, server })
+        Ok(Self {
+            client: client.with_context(|| format!("cannot make a client for {server}"))?,
+            node,
+            server,
+            own_pod,
+        })
     }
 
     pub(super) async fn post<T: DeserializeOwned>(&self, path: &str, body: &serde_json::Value) -> Result<T> {

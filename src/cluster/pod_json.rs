@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use bilgepump_common::order::{GIVE_UP_ANNOTATION, ORDER_ANNOTATION};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -10,20 +11,23 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use super::pod_spec::PodSpec;
 use crate::config;
 use crate::model::{
-    ApiPod, ApiPods, ExpectedRecords, LabelKeys, Owner, Phase, PodUid, Reported, Retention, Status, Statuses,
+    ApiPod, ApiPods, ExpectedRecords, LabelKeys, OwnPod, Owner, Phase, PodRef, PodUid, Reported, Retention, Status,
+    Statuses,
 };
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// The most that protobuf adds to a label or an annotation.
 const PAIR_FRAMING: u64 = 11;
+/// Of a UID or a sandbox's id in an annotation, which a tenant can write at any length.
+const LONGEST_ID: usize = 64;
 
 impl WirePod {
     pub fn version(&self) -> String {
         self.metadata.resource_version.clone()
     }
 
-    pub fn into_pod(self, keys: &LabelKeys) -> (PodUid, ApiPod) {
+    pub fn into_pod(self, keys: &LabelKeys, own_pod: Option<&PodUid>) -> (PodUid, ApiPod) {
         let Self { metadata, spec, status } = self;
         let phase = match &*status.phase {
             "Succeeded" => Phase::Succeeded,
@@ -49,8 +53,12 @@ impl WirePod {
             containers: spec.container_names().count(),
             scheduled_at: reported(scheduled.or(metadata.creation_timestamp.as_deref())),
         });
-        // A tenant can write this annotation too, and at any length.
-        let static_uid = annotation(MIRROR).filter(|uid| uid.len() <= 64).map(PodUid::from);
+        let id_in = |key: &str| annotation(key).filter(|id| id.len() <= LONGEST_ID);
+        let static_uid = id_in(MIRROR).map(PodUid::from);
+        let own = (own_pod == Some(&metadata.uid)).then(|| OwnPod {
+            name: PodRef { namespace: (*metadata.namespace).into(), name: metadata.name, uid: metadata.uid.clone() },
+            order: annotation(ORDER_ANNOTATION).map(str::to_owned),
+        });
         // The first that is its controller, else the first.
         let owner = metadata.owner_references.into_iter().min_by_key(|owner| owner.controller != Some(true));
         let asked = annotation(Retention::ANNOTATION);
@@ -67,6 +75,8 @@ impl WirePod {
             retention: asked.map(|text| config::retention(text.trim()).unwrap_or(Retention::Never)),
             owner: owner.map(|OwnerReference { kind, name, .. }| Owner::new(&kind, &name)),
             expected: expected.map(Box::new),
+            give_up: id_in(GIVE_UP_ANNOTATION).map(Into::into),
+            own: own.map(Box::new),
         };
         (metadata.uid, pod)
     }
@@ -78,13 +88,17 @@ fn reported(time: Option<&str>) -> Reported {
 }
 
 /// The pods of a list and its version, unless the reply is something else or only a page.
-pub fn whole_list(reply: impl std::io::Read, keys: &LabelKeys) -> serde_json::Result<Option<(ApiPods, String)>> {
+pub fn whole_list(
+    reply: impl std::io::Read,
+    keys: &LabelKeys,
+    own_pod: Option<&PodUid>,
+) -> serde_json::Result<Option<(ApiPods, String)>> {
     let mut json = serde_json::Deserializer::from_reader(reply);
-    let list = json.deserialize_map(WholeList(keys))?;
+    let list = json.deserialize_map(WholeList(Items { keys, own_pod }))?;
     json.end().map(|()| list)
 }
 
-struct WholeList<'a>(&'a LabelKeys);
+struct WholeList<'a>(Items<'a>);
 
 impl<'de> Visitor<'de> for WholeList<'_> {
     type Value = Option<(ApiPods, String)>;
@@ -99,7 +113,7 @@ impl<'de> Visitor<'de> for WholeList<'_> {
             match &*field {
                 "kind" => kind = fields.next_value()?,
                 "metadata" => metadata = Some(fields.next_value()?),
-                "items" => pods = Some(fields.next_value_seed(Items(self.0))?),
+                "items" => pods = Some(fields.next_value_seed(self.0)?),
                 _ => drop(fields.next_value::<IgnoredAny>()?),
             }
         }
@@ -109,7 +123,11 @@ impl<'de> Visitor<'de> for WholeList<'_> {
 }
 
 /// Cuts each pod down as it arrives, so that only one is ever held whole.
-struct Items<'a>(&'a LabelKeys);
+#[derive(Clone, Copy)]
+struct Items<'a> {
+    keys: &'a LabelKeys,
+    own_pod: Option<&'a PodUid>,
+}
 
 impl<'de> DeserializeSeed<'de> for Items<'_> {
     type Value = ApiPods;
@@ -133,7 +151,8 @@ impl<'de> Visitor<'de> for Items<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<ApiPods, A::Error> {
         let pods = std::iter::from_fn(|| list.next_element::<WirePod>().transpose());
-        pods.map(|pod| pod.map(|pod| pod.into_pod(self.0)).map(|(uid, pod)| (uid, pod.into()))).collect()
+        pods.map(|pod| pod.map(|pod| pod.into_pod(self.keys, self.own_pod)).map(|(uid, pod)| (uid, pod.into())))
+            .collect()
     }
 }
 
@@ -162,6 +181,8 @@ struct Meta {
     resource_version: String,
     #[serde(default)]
     namespace: Box<str>,
+    #[serde(default)]
+    name: Box<str>,
     #[serde(default)]
     labels: BTreeMap<String, String>,
     #[serde(default)]
@@ -240,10 +261,18 @@ mod tests {
             let mut labels: Value = names().map(|name| (name, "x")).collect();
             labels["team"] = "etl".into();
             let containers: Value = names().map(|name| json!({"name": name})).collect();
-            let annotations = json!({MIRROR: "x".repeat(99 * many), DEFAULT_CONTAINER: "x".repeat(many)});
+            let annotations = json!({
+                MIRROR: "x".repeat(99 * many),
+                GIVE_UP_ANNOTATION: "x".repeat(99 * many),
+                DEFAULT_CONTAINER: "x".repeat(many),
+                ORDER_ANNOTATION: "x".repeat(many),
+            });
             let metadata = json!({"uid": "a", "labels": labels, "annotations": annotations});
             let pod = json!({"metadata": metadata, "spec": {"containers": containers}, "status": {"phase": "Failed"}});
-            serde_json::from_value::<WirePod>(pod).unwrap().into_pod(&["team"].into_iter().collect()).1
+            serde_json::from_value::<WirePod>(pod)
+                .unwrap()
+                .into_pod(&["team"].into_iter().collect(), Some(&"b".into()))
+                .1
         };
         assert_eq!(held(3000), held(1));
         assert_eq!(held(3000).labels.get("team"), Some("etl"));

@@ -42,6 +42,6 @@ impl PodSource for PodLister {
 
     fn current(&mut self) -> Option<CurrentPods> {
         let (list, keys) = self.last.clone()?;
-        Some(self.watch.insert(Watch::start(self.connect.clone(), keys, Some(list))).current())
+        Some(self.watch.insert(Watch::start(self.connect.clone(), keys, Some(list), Default::default())).current())
     }
 }

@@ -15,7 +15,7 @@ use super::watch::{Activity, Cache, CurrentPods, Watch};
 use crate::backoff::Backoff;
 use crate::clock;
 use crate::contract::{ConsistentList, Proof, Snapshot};
-use crate::model::{Inventory, LabelKeys, PodUid};
+use crate::model::{Inventory, LabelKeys, OwnPod, PodUid};
 use crate::text::causes;
 
 /// Kubelet drops a deleted pod's records within a minute. One that stays this long is left over.
@@ -25,6 +25,7 @@ const LIST_GAP: Backoff = Backoff::new(Duration::from_mins(1), Duration::from_mi
 
 pub struct PodWatcher {
     watch: Option<Watch>,
+    own_pod: watch::Sender<Option<OwnPod>>,
     consistent_list: Option<Arc<ConsistentList>>,
     list_in_flight: Option<AbortOnDropHandle<Result<Option<ConsistentList>>>>,
     next_list: Instant,
@@ -37,6 +38,7 @@ impl Default for PodWatcher {
     fn default() -> Self {
         Self {
             watch: None,
+            own_pod: watch::Sender::default(),
             consistent_list: None,
             list_in_flight: None,
             next_list: Instant::now(),
@@ -73,8 +75,13 @@ impl PodWatcher {
     /// A watch that already runs goes on, if it keeps the same labels.
     pub fn start(&mut self, connect: Connector, keys: LabelKeys) {
         if self.watch.as_ref().is_none_or(|watch| watch.keys != keys) {
-            self.watch = Some(Watch::start(connect, keys, None));
+            self.watch = Some(Watch::start(connect, keys, None, self.own_pod.clone()));
         }
+    }
+
+    /// The agent's own pod, once a watch has seen it.
+    pub fn own_pod(&self) -> watch::Receiver<Option<OwnPod>> {
+        self.own_pod.subscribe()
     }
 
     /// Whether its first list has neither arrived nor failed.

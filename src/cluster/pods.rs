@@ -54,8 +54,8 @@ impl Api {
             // The parser blocks, so it reads through a pipe that closes if this future is dropped.
             let (reader, mut writer) = tokio::io::duplex(1 << 16);
             let reader = BufReader::new(SyncIoBridge::new(reader));
-            let keys = keys.clone();
-            let parser = tokio::task::spawn_blocking(move || whole_list(reader, &keys));
+            let (keys, own_pod) = (keys.clone(), self.own_pod.clone());
+            let parser = tokio::task::spawn_blocking(move || whole_list(reader, &keys, own_pod.as_ref()));
             let copied = tokio::io::copy(&mut body, &mut writer).await;
             drop(writer);
             let list = parser.await?.context("the reply is not a whole list of pods")?;

@@ -20,7 +20,7 @@ use super::client::{Api, Connector, plain, refused_with};
 use super::pods::{Freshness, PodList};
 use crate::backoff::{Backoff, jitter};
 use crate::contract::{Snapshot, has_ended};
-use crate::model::{ApiPod, ApiPods, Bytes, LabelKeys, PodUid};
+use crate::model::{ApiPod, ApiPods, Bytes, LabelKeys, OwnPod, PodUid};
 use crate::text::causes;
 
 /// Shorter than the cache's time to live, so that on a quiet node the renewal alone keeps it fresh.
@@ -101,8 +101,13 @@ impl CurrentPods {
 }
 
 impl Watch {
-    /// Goes on `from` a list that was made with the same `keys`, or else makes one.
-    pub fn start(connect: Connector, keys: LabelKeys, from: Option<PodList>) -> Self {
+    /// Goes on `from` a list that was made with the same `keys`, or else makes one. It keeps `own_pod` up to date.
+    pub fn start(
+        connect: Connector,
+        keys: LabelKeys,
+        from: Option<PodList>,
+        own_pod: watch::Sender<Option<OwnPod>>,
+    ) -> Self {
         let (requests, asked) = mpsc::channel(1);
         let mut task = Task {
             connect,
@@ -110,6 +115,7 @@ impl Watch {
             cache: watch::Sender::default(),
             activity: watch::Sender::default(),
             open: watch::Sender::default(),
+            own_pod,
             version: None,
             resumable: from.is_some(),
             retry: RETRY,
@@ -139,6 +145,7 @@ struct Task {
     open: watch::Sender<bool>,
     cache: watch::Sender<Cache>,
     activity: watch::Sender<Activity>,
+    own_pod: watch::Sender<Option<OwnPod>>,
     /// The version that the cache is at.
     version: Option<String>,
     /// Whether the next watch may begin at `version` without a list.
@@ -222,6 +229,7 @@ impl Task {
     }
 
     fn replace(&mut self, list: PodList) {
+        list.pods.values().for_each(|pod| self.note_if_own(pod));
         let snapshot = Snapshot { pods: list.pods, confirmed_at: list.began };
         self.cache.send_modify(|cache| {
             (cache.snapshot, cache.problem, cache.lists) = (Some(snapshot), None, cache.lists + 1)
@@ -235,7 +243,8 @@ impl Task {
         while let Some(event) = events.try_next().await? {
             let version = match event {
                 WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
-                    let (version, (uid, pod)) = (pod.version(), pod.into_pod(&self.keys));
+                    let (version, (uid, pod)) = (pod.version(), pod.into_pod(&self.keys, api.own_pod.as_ref()));
+                    self.note_if_own(&pod);
                     self.confirm(|snapshot| {
                         self.activity
                             .send_modify(|activity| activity.count(snapshot.pods.get(&uid).map(AsRef::as_ref), &pod));
@@ -244,7 +253,7 @@ impl Task {
                     version
                 }
                 WatchEvent::Deleted(pod) => {
-                    let (version, (uid, _)) = (pod.version(), pod.into_pod(&self.keys));
+                    let (version, (uid, _)) = (pod.version(), pod.into_pod(&self.keys, None));
                     self.confirm(|snapshot| drop(Arc::make_mut(&mut snapshot.pods).remove(&uid)));
                     version
                 }
@@ -258,6 +267,12 @@ impl Task {
             self.version = Some(version);
         }
         Ok(())
+    }
+
+    fn note_if_own(&self, pod: &ApiPod) {
+        if let Some(own) = pod.own.as_deref() {
+            self.own_pod.send_if_modified(|known| known.replace(own.clone()).as_ref() != Some(own));
+        }
     }
 
     fn confirm(&self, change: impl FnOnce(&mut Snapshot)) {

@@ -51,6 +51,11 @@ impl Sources {
         Self { cluster, files, flags, pipes: Arc::default() }
     }
 
+    /// The same, with these on top.
+    pub fn with_flags(&self, flags: impl IntoIterator<Item = (String, String)>) -> Self {
+        Self { flags: self.flags.iter().cloned().chain(flags).collect(), ..self.clone() }
+    }
+
     pub fn read(&self) -> Layers {
         let named = self.files.iter().any(|path| path == Path::new(NODE_FILE));
         let node = (!named).then(|| Layer::if_present(NODE_FILE.as_ref())).flatten();
@@ -173,6 +178,10 @@ impl Layers {
 
     pub fn without_cluster(&self) -> Self {
         Self { cluster: None, ..self.clone() }
+    }
+
+    pub fn without_flags(self) -> Self {
+        Self { flags: Vec::new(), ..self }
     }
 
     /// Leaves the cluster's layer where a command on the host finds it, and so obeys the same rules.

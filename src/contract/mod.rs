@@ -30,10 +30,14 @@ mod logs;
 // Clause 11: only kubelet's runtime.
 mod runtime;
 
+// Clause 12: pods that a person has given up.
+mod give_up;
+
 pub use finished::{Finished, has_ended};
+pub use give_up::only_giving_up_helps;
 pub use logs::log_may_go;
 pub use proof::{ConsistentList, Proof, Snapshot};
 pub use recheck::{Present, recheck};
 pub use retention::{Decider, PodRetention, least_min_age};
-pub use ruling::{Evidence, Removable, rule_on};
+pub use ruling::{Evidence, GiveUp, Ground, Removable, rule_on};
 pub use runtime::wrong_runtime;

@@ -20,12 +20,16 @@ impl Proof {
     /// API proof, with nothing from the API server.
     pub const NONE: Self = Self::Api { pods: None, consistent_list: None };
 
-    /// What the API server says of this node's pods, if its word is fresh.
-    pub fn api_pods(&self, now: Now) -> Option<&Arc<ApiPods>> {
+    /// The API server's word, if it is fresh.
+    pub fn snapshot(&self, now: Now) -> Option<&Snapshot> {
         match self {
-            Self::Api { pods: Some(snapshot), .. } if snapshot.is_fresh(now) => Some(&snapshot.pods),
+            Self::Api { pods: Some(snapshot), .. } if snapshot.is_fresh(now) => Some(snapshot),
             _ => None,
         }
+    }
+
+    pub fn api_pods(&self, now: Now) -> Option<&Arc<ApiPods>> {
+        self.snapshot(now).map(|snapshot| &snapshot.pods)
     }
 }
 

@@ -7,10 +7,10 @@ use std::time::Instant;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::finished::Finished;
-use super::ruling::Removable;
+use super::ruling::{Ground, Removable};
 use super::superseded::last_attempts;
 use crate::cri::{Error, Filter, Runtime, STATUS_CALLS_AT_ONCE};
-use crate::model::{ApiPod, Container, ContainerState, ContainerStatus, Pod, RecordId, Sandbox, SandboxState};
+use crate::model::{ApiPod, CAP, Container, ContainerState, ContainerStatus, Pod, RecordId, Sandbox, SandboxState};
 
 impl Removable {
     /// Whether the proof behind it is too old to act on.
@@ -37,9 +37,15 @@ pub struct Present<'a> {
 /// `None` if the runtime no longer holds the pod as it did.
 pub async fn recheck<'a>(runtime: &Runtime, removable: &'a Removable) -> Result<Option<Present<'a>>, Error> {
     let (pod, records, finished) = (removable.pod(), removable.records(), removable.finished());
-    if finished.is_none() && !still_superseded(runtime, pod, records).await? {
+    let is_still_needed = match removable.ground() {
+        Ground::Finished(_) => true,
+        Ground::Superseded => still_superseded(runtime, pod, records).await?,
+        Ground::GivenUp => is_over_the_cap(runtime).await,
+    };
+    if !is_still_needed {
         return Ok(None);
     }
+    let may_be_live = removable.ground() == Ground::GivenUp;
     let by_api = matches!(finished, Some(Finished::Ended { .. } | Finished::Deleted));
 
     let mut present = Present::default();
@@ -49,7 +55,9 @@ pub async fn recheck<'a>(runtime: &Runtime, removable: &'a Removable) -> Result<
     while let Some((container, status)) = statuses.try_next().await? {
         match status {
             None => present.gone.push(&container.id.0),
-            Some(status) if status.state == ContainerState::Exited => present.containers.push((container, status)),
+            Some(status) if status.state == ContainerState::Exited || may_be_live => {
+                present.containers.push((container, status))
+            }
             Some(status) if status.state == ContainerState::Created && by_api => {
                 present.containers.push((container, status))
             }
@@ -60,8 +68,8 @@ pub async fn recheck<'a>(runtime: &Runtime, removable: &'a Removable) -> Result<
     for sandbox in &records.sandboxes {
         match runtime.sandbox_state(&sandbox.id).await? {
             None => present.gone.push(&sandbox.id.0),
-            Some(SandboxState::Ready) => return Ok(None),
-            Some(SandboxState::NotReady) => present.sandboxes.push(sandbox),
+            Some(SandboxState::Ready) if !may_be_live => return Ok(None),
+            Some(_) => present.sandboxes.push(sandbox),
         }
     }
     let could_revive = matches!(finished, Some(Finished::Dead { .. }));
@@ -69,6 +77,10 @@ pub async fn recheck<'a>(runtime: &Runtime, removable: &'a Removable) -> Result<
         return Ok(None);
     }
     Ok(Some(present))
+}
+
+async fn is_over_the_cap(runtime: &Runtime) -> bool {
+    runtime.list_size::<Sandbox>().await > Some(CAP) || runtime.list_size::<Container>().await > Some(CAP)
 }
 
 /// Whether the newer records are still there to stand in for the `old` ones, and the old sandboxes still empty.

@@ -7,6 +7,7 @@ use internment::ArcIntern;
 
 use super::age::age;
 use super::finished::{Finished, judge};
+use super::give_up::{can_be_given_up, is_given_up};
 use super::logs::would_lose_logs;
 use super::proof::{PROOF_TTL, Proof};
 use super::retention::{PodRetention, pod_retention};
@@ -30,6 +31,14 @@ pub struct Ruling<'a> {
     pub retention: Option<PodRetention<'a>>,
     /// The whole pod or else its superseded records, or why nothing of it may go.
     pub removable: Result<Vec<Removable>, Keep>,
+    pub give_up: GiveUp,
+}
+
+/// Whether a pod that is not proven finished may go all the same, when only that gets its node under the cap.
+pub enum GiveUp {
+    Never,
+    IfAsked,
+    Asked(Removable),
 }
 
 pub fn rule_on<'a>(pod: &Arc<Pod>, evidence: &'a Evidence) -> Ruling<'a> {
@@ -40,24 +49,35 @@ pub fn rule_on<'a>(pod: &Arc<Pod>, evidence: &'a Evidence) -> Ruling<'a> {
     let retention = (finished != Ok(Finished::Deleted))
         .then(|| pod_retention(pod, api.as_deref(), finished.is_ok_and(Finished::failed), gc));
 
-    let removable = |records, age, expires| Removable {
-        pod: pod.clone(),
-        api: api.clone(),
-        records,
-        finished: finished.ok(),
-        age,
-        expires,
-    };
+    let allow =
+        |ground, records, age, expires| Removable { pod: pod.clone(), api: api.clone(), records, ground, age, expires };
     let removable = match judged {
         _ if would_lose_logs(removal_deletes_logs, gc) => Err(Keep::LogLoss),
         _ if retention.is_some_and(PodRetention::is_keep_rule) => Err(Keep::Rule),
-        Ok((_, expires)) => Ok(vec![removable(pod.clone(), age, expires)]),
+        Ok((finished, expires)) => Ok(vec![allow(Ground::Finished(finished), pod.clone(), age, expires)]),
         Err(_) => {
-            let records = superseded(pod, now).into_iter();
-            Ok(records.map(|(record, age)| removable(record.into(), age, now.steady + PROOF_TTL)).collect())
+            let (records, expires) = (superseded(pod, now).into_iter(), now.steady + PROOF_TTL);
+            Ok(records.map(|(record, age)| allow(Ground::Superseded, record.into(), age, expires)).collect())
         }
     };
-    Ruling { finished: finished.map(|finished| (finished, age)), retention, removable }
+    let give_up = match api.as_deref().zip(proof.snapshot(now)) {
+        Some((api, snapshot)) if finished.is_err() && removable.is_ok() && can_be_given_up(pod, api) => {
+            match is_given_up(pod, api) {
+                true => GiveUp::Asked(allow(Ground::GivenUp, pod.clone(), Duration::ZERO, snapshot.expires())),
+                false => GiveUp::IfAsked,
+            }
+        }
+        _ => GiveUp::Never,
+    };
+    Ruling { finished: finished.map(|finished| (finished, age)), retention, removable, give_up }
+}
+
+/// What allows records to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ground {
+    Finished(Finished),
+    Superseded,
+    GivenUp,
 }
 
 /// Records that may go. Nothing outside the contract can make one, and the sweep removes nothing else.
@@ -67,7 +87,7 @@ pub struct Removable {
     pod: Arc<Pod>,
     api: Option<ArcIntern<ApiPod>>,
     records: Arc<Pod>,
-    finished: Option<Finished>,
+    ground: Ground,
     age: Duration,
     pub(super) expires: Instant,
 }
@@ -82,9 +102,15 @@ impl Removable {
         &self.records
     }
 
-    /// `None` for superseded records.
+    pub fn ground(&self) -> Ground {
+        self.ground
+    }
+
     pub fn finished(&self) -> Option<Finished> {
-        self.finished
+        match self.ground {
+            Ground::Finished(finished) => Some(finished),
+            Ground::Superseded | Ground::GivenUp => None,
+        }
     }
 
     pub fn age(&self) -> Duration {
@@ -97,7 +123,7 @@ impl Removable {
 
     /// Adds other superseded records, if they are of the same ruling.
     pub fn join(&mut self, other: &Self) {
-        if Arc::ptr_eq(&self.pod, &other.pod) && (self.finished, other.finished) == (None, None) {
+        if Arc::ptr_eq(&self.pod, &other.pod) && [self.ground, other.ground] == [Ground::Superseded; 2] {
             let records = Arc::make_mut(&mut self.records);
             records.containers.extend_from_slice(&other.records.containers);
             records.sandboxes.extend_from_slice(&other.records.sandboxes);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use k8s_cri::v1;
 
@@ -33,6 +34,13 @@ impl Runtime {
     pub async fn stop_sandbox(&self, id: &SandboxId) -> Result<(), Error> {
         let request = v1::StopPodSandboxRequest { pod_sandbox_id: id.as_str().into() };
         self.within(self.limits.timeout, "StopPodSandbox", self.client().stop_pod_sandbox(request)).await.map(drop)
+    }
+
+    /// Signals a running container to end, and kills it after `grace`.
+    pub async fn stop_container(&self, id: &ContainerId, grace: Duration) -> Result<(), Error> {
+        let timeout = grace.as_secs().cast_signed();
+        let request = v1::StopContainerRequest { container_id: id.as_str().into(), timeout };
+        self.within(self.limits.timeout + grace, "StopContainer", self.client().stop_container(request)).await.map(drop)
     }
 
     /// Unconditional: a running container is killed.

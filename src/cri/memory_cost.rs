@@ -33,7 +33,7 @@ fn measured(runtime: &Identity) -> Option<MemoryCost> {
 }
 
 fn fallback(runtime: &Identity) -> MemoryCost {
-    if runtime.name.eq_ignore_ascii_case("cri-o") {
+    if runtime.is_cri_o() {
         CRI_O
     } else if containerd_release(runtime) >= Some((2, 0)) {
         CONTAINERD_2

@@ -27,6 +27,12 @@ pub struct Identity {
     pub socket: String,
 }
 
+impl Identity {
+    pub fn is_cri_o(&self) -> bool {
+        self.name.eq_ignore_ascii_case("cri-o")
+    }
+}
+
 impl std::fmt::Display for Identity {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {} at {}", self.name, self.version, self.socket)

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tracing::warn;
 
 use super::list_pressure::ListPressure;
@@ -15,7 +16,7 @@ use crate::cluster::{Activity, PodSource, PodWatcher};
 use crate::config::{Config, ProofMode};
 use crate::gc::sweep::Sweeper;
 use crate::gc::{Collector, Pass, Relist};
-use crate::model::Keep;
+use crate::model::{Keep, OwnPod};
 use crate::node::Access;
 use crate::text::causes;
 
@@ -47,6 +48,10 @@ impl Collection {
             activity: Activity::default(),
             compared: None,
         }
+    }
+
+    pub fn own_pod(&self) -> watch::Receiver<Option<OwnPod>> {
+        self.pods.own_pod()
     }
 
     pub async fn run(&mut self) -> Infallible {
@@ -95,7 +100,8 @@ impl Collection {
     }
 
     async fn pass(&mut self, relist: Relist, config: &Config) -> Event {
-        match config.gc.enabled && config.gc.proof == ProofMode::Api {
+        // In a pod the watch also brings orders.
+        match (config.gc.enabled && config.gc.proof == ProofMode::Api) || self.access.own_pod.is_some() {
             true => self.pods.start(self.access.connector(&config.kubelet), config.gc.label_keys()),
             false => self.pods.stop(),
         }
@@ -137,7 +143,8 @@ impl Collection {
         let listing = self.pods.confirm_deletions(&pass.inventory, missing, pass.under_pressure());
         // Pods that the cache lacks may mean that it is stale, so removals wait for the list that corrects it.
         // Nor does anything go before the first list has shown whether this runtime is kubelet's.
-        if config.collects() && !self.pods.is_starting() && (!listing || pass.is_urgent()) {
+        let awaits_proof = config.gc.proof == ProofMode::Api && self.pods.is_starting();
+        if config.collects() && !awaits_proof && (!listing || pass.is_urgent()) {
             let settled = pass.begin_sweep(&mut self.sweeper, &mut self.pods);
             self.report.state_dir(settled.err());
         } else {

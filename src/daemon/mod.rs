@@ -8,6 +8,7 @@ mod list_pressure;
 mod node_checks;
 mod node_condition;
 mod node_metrics;
+mod orders;
 mod pinning;
 mod process_metrics;
 mod reload;

@@ -18,6 +18,7 @@ use super::errors::{Cause, Errors};
 use super::events::Events;
 use super::http::Endpoints;
 use super::node_metrics::NodeMetrics;
+use super::orders::Orders;
 use super::pinning::Pinning;
 use super::process_metrics::register_process;
 use super::reload::{Reloader, Settings};
@@ -38,7 +39,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let mut metrics = Metrics::default();
     register_process(&mut metrics);
     let errors = Errors::register(&mut metrics);
-    let (mut reloader, settings) = Reloader::start(sources, &mut metrics, errors.clone())?;
+    let (mut reloader, settings) = Reloader::start(sources.clone(), &mut metrics, errors.clone())?;
     info!(version = env!("CARGO_PKG_VERSION"), "starting");
     // The port keeps a second daemon off the node, so nothing is written and no loop starts without it.
     let address = settings.borrow().metrics.listen;
@@ -52,6 +53,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let report = Reporter::new(&mut metrics, node.clone(), errors.clone(), ready, Events::new(access.clone()), tenants);
     let node_condition = node_condition::run(access.clone(), settings.clone(), report.node_condition(), errors);
     let mut collection = Collection::new(access.clone(), settings.clone(), report);
+    let orders = Orders { sources, settings: settings.clone(), access: access.clone() }.run(collection.own_pod());
     let mut pinning = Pinning::new(settings.clone(), &mut metrics, Events::new(access.clone()));
     let node_checks = node_checks::run(access.clone(), settings.clone(), node);
 
@@ -62,6 +64,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let mut collection = pin!(threads.spawn("collect", async move || {
         tokio::select! {
             never = collection.run() => match never {},
+            never = orders => match never {},
             never = node_checks => match never {},
             never = node_condition => match never {},
             _ = stopping => {}

@@ -140,7 +140,7 @@ impl CollectionMetrics {
         if outcome.removed_early() {
             self.early.add(&outcome.pod.namespace, outcome.age, Instant::now());
         }
-        self.count_removed(outcome.reason, outcome.removed, outcome.removed_pod());
+        self.count_removed(outcome.first_reason, outcome.removed, outcome.removed_pod());
     }
 
     fn count_removed(&self, reason: Reason, records: PerList<usize>, whole_pod: bool) {

@@ -4,6 +4,7 @@ pub mod journal;
 pub mod logs;
 mod metrics;
 mod namespace_metrics;
+pub mod once;
 mod pass;
 pub mod policy;
 pub mod sweep;
@@ -11,4 +12,4 @@ mod tenant_events;
 
 pub use metrics::CollectionMetrics;
 pub use pass::{Collector, Pass, Relist, gather_proof};
-pub use tenant_events::{EventQueue, PendingEvent, early_causes, post_events};
+pub use tenant_events::{EventQueue, PendingEvent, early_causes, post_events, post_given_up};

@@ -122,7 +122,7 @@ impl PlannedRemovalMetrics {
     /// Takes each removal's namespace, reason and age. The caller holds scrapes.
     pub fn record(&self, removals: impl Iterator<Item = (Interned, Reason, Duration)>) {
         let mut all: HashMap<Interned, Planned> = HashMap::new();
-        for (namespace, reason, age) in removals.filter(|&(_, reason, _)| reason != Reason::Superseded) {
+        for (namespace, reason, age) in removals.filter(|&(_, reason, _)| reason.is_for_a_finished_pod()) {
             let (early, sum) = (reason.is_early(), all.entry(namespace).or_default());
             *sum = sum.plus(Planned { due: (!early).into(), early: early.into(), youngest: early.then_some(age) });
         }

@@ -155,7 +155,8 @@ impl Pass {
             return Ok(());
         }
         let settled = self.notes.settle(&self.inventory);
-        let pods = (self.no_proof.is_none() && !self.plan.removals.is_empty()).then(|| pods.current()).flatten();
+        let by_api = matches!(self.evidence.proof, Proof::Api { pods: Some(_), .. });
+        let pods = (by_api && !self.plan.removals.is_empty()).then(|| pods.current()).flatten();
         let node =
             SweptNode { runtime: self.runtime.clone(), pods, notes: self.notes.clone(), node: self.node.clone() };
         sweeper.assign(self.plan.removals.clone().into(), node);

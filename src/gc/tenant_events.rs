@@ -1,4 +1,4 @@
-//! What each namespace has yet to be told about its early removals, and when it may be.
+//! What each namespace has yet to be told about the pods that it has lost, and when it may be.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,6 +9,7 @@ use tracing::warn;
 use super::policy::Reason;
 use crate::backoff::jitter;
 use crate::cluster::{Connector, refused_with};
+use crate::model::PodRef;
 use crate::text::{age, causes, count, printable};
 
 /// A namespace is told at most once in a time between half of this and all of it.
@@ -144,7 +145,7 @@ pub fn early_causes(pods: impl Iterator<Item = (Reason, usize)>) -> String {
         Reason::Pressure => Some(format!("{pods} for the size of the runtime's lists")),
         Reason::Count => Some(format!("{pods} for the count of finished pods")),
         Reason::Memory => Some(format!("{pods} for the runtime's memory")),
-        Reason::Deleted | Reason::Retention | Reason::Superseded | Reason::Resumed => None,
+        Reason::Deleted | Reason::Retention | Reason::Superseded | Reason::Resumed | Reason::GivenUp => None,
     };
     pods.filter_map(cause).collect::<Vec<_>>().join(", ")
 }
@@ -170,6 +171,22 @@ pub async fn post_events(connect: Connector, events: Vec<PendingEvent>) -> Vec<P
         (!matches!(refused_with(&error), Some(400 | 403 | 404 | 422))).then_some(event)
     };
     futures_util::future::join_all(events.into_iter().map(post)).await.into_iter().flatten().collect()
+}
+
+/// Each pod that was given up has an event of its own, which no limit holds back.
+pub async fn post_given_up(connect: Connector, pod: PodRef) {
+    let posted = async {
+        let api = connect().await?;
+        let message = format!(
+            "Node {} was over kubelet's cap of 16 MiB, and this pod had the annotation bilgepump/give-up. Its \
+             containers were stopped and removed before kubelet saw them end, so it may run again or be marked Failed.",
+            api.node
+        );
+        api.post_pod_event(&pod, "PodGivenUp", &message).await
+    };
+    if let Err(error) = posted.await {
+        warn!(%pod, error = causes(error.as_ref()), "cannot post that a pod was given up");
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::fmt;
 
 use internment::ArcIntern;
 
-use super::ids::PodUid;
+use super::ids::{PodRef, PodUid};
 use super::interned::Interned;
 use super::labels::Labels;
 use super::pod::Pod;
@@ -35,6 +35,17 @@ pub struct ApiPod {
     pub owner: Option<Owner>,
     /// Kept only until the phase is final. A mirror pod has none, since its records are its static pod's.
     pub expected: Option<Box<ExpectedRecords>>,
+    /// The value of its annotation bilgepump/give-up.
+    pub give_up: Option<Interned>,
+    /// Set only for the pod in which this process runs.
+    pub own: Option<Box<OwnPod>>,
+}
+
+/// The agent's own pod, which alone can carry an order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct OwnPod {
+    pub name: PodRef,
+    pub order: Option<String>,
 }
 
 /// The object that made a pod, such as a Job, a Workflow or a TaskRun.

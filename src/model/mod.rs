@@ -19,7 +19,7 @@ mod retention;
 mod size;
 mod time;
 
-pub use api_pod::{ApiPod, ApiPods, ExpectedRecords, Owner, Phase, Status, Statuses};
+pub use api_pod::{ApiPod, ApiPods, ExpectedRecords, OwnPod, Owner, Phase, Status, Statuses};
 pub use cpuset::CpuSet;
 pub use disk::{DEFAULT_EVICTION, Disk, Space, Thresholds};
 pub use ids::{ContainerId, PodRef, PodUid, RecordId, SandboxId};

@@ -11,6 +11,7 @@ use super::kubelet::find_kubelet;
 use crate::cluster::{Api, Connector};
 use crate::config;
 use crate::host::{Host, Kubelet};
+use crate::model::PodUid;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -20,6 +21,8 @@ pub struct Access {
     /// One path, or several joined by `:`.
     pub kubeconfig: Option<PathBuf>,
     pub node_name: Option<String>,
+    /// The pod in which this process runs, if it has been told.
+    pub own_pod: Option<PodUid>,
 }
 
 impl Access {
@@ -49,7 +52,7 @@ impl Access {
             let certificate = credentials.certificate()?;
             (credentials.into_config()?, certificate)
         };
-        Api::new(&config, certificate, self.node_name(&kubelet)?)
+        Api::new(&config, certificate, self.node_name(&kubelet)?, self.own_pod.clone())
     }
 
     fn given_credentials(&self) -> Option<Result<Credentials>> {

@@ -170,3 +170,20 @@ fn a_sweep_outlives_a_restart_of_containerd_kubelet_and_the_api_server_and_a_bro
     assert_eq!((cluster.count("Succeeded"), records(&cluster)["half-done"]), (24, 3));
     assert!(cluster.starts().len() == 74 && cluster.starts().values().all(|&starts| starts == 1));
 }
+
+#[test]
+#[ignore = "real node"]
+fn while_the_cni_hangs_the_containers_go_first_and_the_sandboxes_follow_once_it_is_back() {
+    let node = Node::with_containerd("1.6");
+    node.cri().fill(0..24, Shape { containers: 2, container_padding: 500_000, sandbox_padding: 0 });
+    assert!(node.cri().containers().is_err());
+    let lock = std::fs::File::open(node.path("/var/lib/cni/networks/pods/lock")).unwrap();
+    lock.lock().unwrap();
+    // With this timeout, one stop that is waited for would outlast the test.
+    let daemon = node.daemon(&format!("{NOW} {OFTEN} --set runtime.timeout=10m"));
+    until("kubelet could list", || node.cri().containers().is_ok());
+    assert_eq!(node.cri().sandboxes().unwrap().len(), 24);
+    drop(lock);
+    daemon.http.await_metric(r#"removed_pods_total{reason="retention"}"#, |pods| pods == 24.0);
+    assert!(records(&node).is_empty());
+}

@@ -21,7 +21,7 @@ use crate::support::{CAP, TOKIO, eventually, until};
 const GONE: &str = "unable to retrieve container logs for ";
 
 /// Over the cap with young pods of the namespace `etl`, and in a dry run.
-fn sunk() -> Sim {
+pub fn sunk() -> Sim {
     let sim = Sim::new(CRI_O);
     sim.configure(format!("gc.dry_run = true\nkubelet.pod_logs_dir = {:?}", sim.path("pods")));
     sim.world().add_many("load", 18, Pod { namespace: "etl", ..Pod::young().fat() });
@@ -64,7 +64,7 @@ fn api_pod(sim: &Sim, node: &str, name: &str) -> Value {
 
 /// A table's row, with single spaces.
 #[track_caller]
-fn row(ran: &Ran, first_cell: &str) -> String {
+pub fn row(ran: &Ran, first_cell: &str) -> String {
     let line = ran.stdout.lines().find(|line| line.starts_with(&format!("{first_cell} ")));
     line.unwrap_or_else(|| panic!("{ran:?}")).split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -201,7 +201,7 @@ fn what_an_agent_says_stays_text_and_its_exit_code_is_kept() {
     assert!(fleet.plugin("history --node n2").ok().says(r"a\u{1b}[2J\u{9b}\u{202e}").stdout.is_ascii());
     let history = fleet.plugin("history --node n2 -o json").ok();
     assert!(history.stdout.is_ascii() && history.json()["entries"][0]["pod"] == "a\x1b[2J\u{9b}\u{202e}");
-    fleet.plugin("rescue n3").exits(2).says("on n3: gc.retentoin: unknown key");
+    fleet.plugin("doctor n3").exits(2).says("gc.retentoin: unknown key");
 }
 
 #[test]
@@ -263,29 +263,6 @@ fn logs_asks_the_agent_only_for_what_was_collected_of_this_very_pod() {
     assert_eq!(fleet.plugin("logs job -c step-1").ok().stdout, "\x1b[1mstep-1\n");
 }
 
-#[test]
-fn rescue_sweeps_in_spite_of_a_dry_run_and_succeeds_only_once_the_node_is_ready() {
-    let (fleet, sim) = (Fleet::new(), sunk());
-    fleet.add_simulated("n1", &sim);
-    fleet.set_ready("n1", false);
-    let held = fleet.plugin("rescue n1 --set gc.enabled=false").exits(1).says("--set gc.enabled=true");
-    assert!(held.stdout.is_empty() && !sim.world().was_touched());
-    let late = fleet.plugin("rescue n1 --wait 0s -o json").exits(1).says("under the cap, but not Ready").json();
-    assert_eq!((&late["removed"]["pods"], &late["ready"]), (&json!(13), &json!(false)));
-
-    let mut rescue = Process::spawn(&mut fleet.command("rescue n1"));
-    until("the sweep has ended", || rescue.log().contains("Removed 0 pods on n1"));
-    assert!(rescue.is_running());
-    fleet.set_ready("n1", true);
-    assert!(rescue.wait() == Some(0) && rescue.log().ends_with("n1 is Ready.\n"));
-
-    // A node stays Ready for its first minutes over the cap.
-    sim.world().add_many("web", 17, Pod::live().fat());
-    let stuck = fleet.plugin("rescue n1").exits(1).says("n1 is not rescued").says("batch/web-");
-    assert!(row(&stuck, "running").starts_with("running 17 17.0 MiB a container is running"));
-    assert!(!stuck.stdout.contains("is Ready"));
-}
-
 /// A node on which batch/job has been collected, and whose agent is reached through this script.
 fn with_a_collected_pod(script: &str) -> (Fleet, Sim) {
     let (fleet, sim) = (Fleet::new(), Sim::new(CRI_O));
@@ -306,7 +283,7 @@ fn an_answer_that_was_cut_is_no_success_though_kubectl_exits_0() {
     let commands = ["logs job", "logs job --all-containers", "why job", "why job -o json", "history --node n1"];
     for script in [r#"agent "$@" | head -c 5"#, r#"agent "$@" 2>/dev/null | head -c 5"#, "exit 0"] {
         let (fleet, _sim) = with_a_collected_pod(script);
-        for command in commands.into_iter().chain(["rescue n1"]) {
+        for command in commands {
             fleet.plugin(command).exits(1).says("was cut short");
         }
     }
@@ -316,10 +293,9 @@ fn an_answer_that_was_cut_is_no_success_though_kubectl_exits_0() {
     fleet.plugin("logs job").exits(1).says("was cut short");
     fleet.plugin("why absent --node n1").exits(1);
     fleet.plugin("why absent --node n1 -o json").exits(1).says("found nothing of batch/absent");
-    fleet.add_scripted("n2", r#"echo '{"node": "n2", "failures": 2, "problems": ["cannot remove a pod"]}'"#);
+    fleet.add_scripted("n2", r#"echo '{"node": "n2", "failures": 2}'"#);
     fleet.plugin("doctor n2 -o json").exits(1).says("n2: 2 checks failed");
     fleet.plugin("doctor n2").exits(1).says("was cut short");
-    fleet.plugin("rescue n2").exits(1).says("n2: cannot remove a pod");
 }
 
 #[test]
@@ -343,6 +319,7 @@ fn a_log_that_kubelet_cut_or_replaced_with_an_error_is_no_success() {
 #[test]
 fn the_plugin_s_closed_pipe_ends_the_output_and_hides_no_failure() {
     let (fleet, sim) = with_a_collected_pod(r#"agent "$@""#);
+    let _daemon = fleet.start_daemon("n1", &sim, "");
     for command in ["logs job --all-containers", "why job", "history -o json", "rescue n1"] {
         run_unread(&mut fleet.command(command)).ok();
     }
@@ -389,10 +366,10 @@ fn the_plugin_finds_a_log_that_the_journal_lacks() {
 }
 
 #[test]
-fn json_needs_no_receipt_so_an_agent_that_gives_none_can_still_rescue() {
+fn json_needs_no_receipt_so_an_agent_that_gives_none_can_still_answer() {
     let refuses = r#"case "$*" in *--receipt*) echo "error: unexpected argument '--receipt' found" >&2; exit 2; esac"#;
     let (fleet, _sim) = with_a_collected_pod(&format!("{refuses}; agent \"$@\""));
-    ["why job -o json", "history", "rescue n1"].iter().for_each(|command| drop(fleet.plugin(command).ok()));
+    ["why job -o json", "history"].iter().for_each(|command| drop(fleet.plugin(command).ok()));
     for command in ["why job", "logs job", "doctor n1"] {
         assert_eq!(fleet.plugin(command).exits(1).says("too old for this plugin").stdout, "");
     }
@@ -404,19 +381,12 @@ fn an_agent_that_is_too_old_gets_one_error() {
     let refusal = "echo \"error: unexpected argument '$2' found\" >&2; exit 2";
     fleet.add_scripted("n1", &format!(r#"case $1 in history) echo '{{"entries": []}}' ;; *) {refusal}; esac"#));
     fleet.objects().pages.insert("agent-n1".into(), Some("bilgepump_list_limit_bytes 16777216\n".into()));
+    fleet.objects().pods[0]["spec"]["containers"][0]["env"] = json!([]);
     for command in ["why job --node n1", "logs job --node n1", "history --node n1", "rescue n1"] {
         let said = fleet.plugin(command).exits(1).stderr;
         assert_eq!(said, "error: on n1: the agent is too old for this plugin; upgrade it\n");
     }
     assert_eq!(fleet.plugin("nodes -o json").exits(1).says("upgrade it").json()["nodes"][0]["agent"], "too_old");
-}
-
-#[test]
-fn a_rescue_that_is_asked_for_a_dry_run_removes_nothing() {
-    let (fleet, sim) = (Fleet::new(), sunk());
-    fleet.add_simulated("n1", &sim);
-    fleet.plugin("rescue n1 --set gc.dry_run=true").exits(1).says("n1 is not rescued");
-    assert!(!sim.world().was_touched());
 }
 
 #[test]
@@ -440,13 +410,14 @@ fn the_archives_hold_the_plugin_and_the_krew_manifest_has_each_with_its_digest()
 }
 
 /// Kubelet knows none of these pods, and may remove some for as long as it can list.
-fn sink(cluster: &Cluster, first: usize) {
+pub fn sink(cluster: &Cluster, first: usize) {
     for number in (first..).take_while(|_| cluster.cri().sizes()[1] < CAP + (2 << 20)) {
         cluster.cri().fill(number..number + 1, Shape { containers: 0, container_padding: 0, sandbox_padding: 2 << 20 });
     }
 }
 
-fn plugin_in(cluster: &Cluster, arguments: &str) -> Command {
+pub fn plugin_in(cluster: &Cluster, arguments: &str) -> Command {
+    cluster.sh(&format!("mkdir -p /run/plugins; ln -sf {} /run/plugins", plugin().display()));
     let line = format!("PATH=/run/plugins:$PATH kubectl bilgepump {arguments} --kubeconfig /etc/kubernetes/admin.conf");
     let mut command = cluster.command("sh");
     command.args(["-c", &line]);
@@ -497,7 +468,6 @@ fn from_kubectl_alone_a_tenant_is_answered_and_a_node_in_a_dry_run_is_rescued() 
     cluster.try_kubectl("apply -f -", &manifest_at_once("--set config.gc.dry_run=true,config.gc.interval=2s")).ok();
     let scripts = [("main", "echo one; echo two; head -c 5000 /bin/busybox"), ("mimic", &format!("printf '{GONE}x'"))];
     cluster.create(&[pod("job", "Never", &scripts.map(|(name, script)| container(name, script)))]);
-    cluster.sh(&format!("mkdir /run/plugins; ln -s {} /run/plugins", plugin().display()));
     let kubectl = |arguments: &str| run(&mut plugin_in(&cluster, arguments));
     await_agent(&cluster, "agent");
     cluster.await_dead("job");
@@ -534,7 +504,8 @@ fn from_kubectl_alone_a_tenant_is_answered_and_a_node_in_a_dry_run_is_rescued() 
     cluster.kubectl("create rolebinding viewers -n kube-system --role bilgepump-viewer --user ann");
     granted("get pods --subresource proxy -n kube-system");
     kubectl("nodes --as ann").ok().says("dry run");
-    kubectl("rescue n1 --as ann").exits(1).says("ann lacks the right to `create pods/exec` in namespace kube-system");
+    kubectl("rescue n1 --as ann").exits(1).says("ann lacks the right to `get events` in namespace kube-system");
+    kubectl("doctor n1 --as ann").exits(1).says("ann lacks the right to `create pods/exec` in namespace kube-system");
     kubectl("logs job --as ann").exits(1).says("`get pods/log` in namespace default");
 
     // This takes three minutes.
@@ -543,7 +514,7 @@ fn from_kubectl_alone_a_tenant_is_answered_and_a_node_in_a_dry_run_is_rescued() 
     assert!(sunk.starts_with("n1 NotReady") && sunk.contains("dry run") && sunk.contains("over the cap"), "{sunk}");
     logs_are_the_same("while sunk");
     kubectl("doctor n1").exits(1);
-    kubectl("rescue n1").ok().says("n1 is Ready");
+    kubectl("rescue n1").ok().says("n1 is Ready").says("this is a dry run");
     assert!(cluster.is_ready() && cluster.cri().sandboxes().is_ok());
 
     // A kubelet that starts over the cap never learns of its pods.
@@ -551,5 +522,14 @@ fn from_kubectl_alone_a_tenant_is_answered_and_a_node_in_a_dry_run_is_rescued() 
     cluster.start("kubelet", &[]);
     until("the node is NotReady", || !cluster.is_ready());
     kubectl("nodes").ok().says("NotReady");
-    kubectl("rescue n1").exits(1).says("restarted over the cap");
+    kubectl("doctor n1").exits(1).says("restarted over the cap");
+    cluster.kubectl("create role rescuer -n kube-system --verb get,patch --resource pods,events");
+    cluster.kubectl("create rolebinding rescuers -n kube-system --role rescuer --user ann");
+    granted("patch pods -n kube-system");
+    kubectl("rescue n1 --as ann --set gc.retentoin=0s").exits(2).says("gc.retentoin");
+    assert!(cluster.cri().sandboxes().is_err());
+    kubectl("rescue n1 --as ann").ok().says("n1 is Ready");
+    assert!(
+        row(&kubectl("nodes").ok(), "n1").contains("dry run") && cluster.starts().values().all(|&starts| starts == 1)
+    );
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// Each part may use only those in the rows above it.
 const LAYERS: &[&[&str]] = &[
-    &["backoff", "text", "metrics", "logging"],
+    &["backoff", "interrupt", "text", "metrics", "logging"],
     &["model", "file"],
     &["clock"],
     &["config"],
@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["gc::journal"],
     &["gc::sweep"],
     &["gc"],
-    &["gc::logs"],
+    &["gc::logs", "gc::once"],
     &["pin"],
     &["doctor"],
     &["daemon"],

@@ -8,6 +8,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod admission;
 mod chart;
 mod collection;
 mod config;
@@ -20,6 +21,7 @@ mod early_removal;
 mod fairness;
 mod faults;
 mod fleet;
+mod give_up;
 mod history;
 mod hosts;
 mod kubelet;
@@ -29,6 +31,7 @@ mod listing;
 mod logs;
 mod memory;
 mod monitoring;
+mod orders;
 mod outages;
 mod pacing;
 mod packaging;

@@ -28,7 +28,10 @@ fn pods_that_are_only_starting_are_no_shortfall_and_are_not_blamed_for_one() {
 fn over_the_cap_no_pod_can_start_so_those_count_too() {
     let sim = Sim::new(CRI_O);
     sim.world().add_many("starting", 17, pending(now()));
-    sim.bilgepump("sweep").exits(1).says("17 pods (not_finished)").says("over the cap of").says("loses no work");
+    sim.bilgepump("sweep").exits(1).says("17 pods (not_finished)").says("over the cap of").says("NODE --give-up");
+    (0..17).for_each(|number| sim.world().delete(&format!("starting-{number}")));
+    sim.world().add("web", Pod::live());
+    sim.bilgepump("sweep").exits(1).says("17 pods (sandbox_ready)").says("stop kubelet, stop their sandboxes");
 }
 
 #[test]

@@ -83,6 +83,9 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # An order to sweep counts only on this very pod.
+            - name: BILGEPUMP_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/{{ base .Values.host.runtimeSocket }}}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
             {{- if and $pins .Values.pin.dockerSocket }}

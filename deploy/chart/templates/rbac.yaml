@@ -24,7 +24,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # Kubelet's eviction thresholds, which decide when collected pods' logs go.
   - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
-  # The Node's events, and those that tell a namespace that its pods went early.
+  # The Node's events, those that tell tenants what they have lost, and the answers to a rescue.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if $condition }}
   # The condition ContainerListPressure.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use bilgepump_common::order::POD_UID_VARIABLE;
 
 use super::answer::{Answer, RECEIPT};
 use super::kubectl::{Kubectl, Sink};
@@ -15,7 +16,9 @@ pub struct Agent {
     pub node: String,
     pub namespace: String,
     pub pod: String,
+    pub uid: String,
     pub port: u16,
+    pub takes_orders: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +55,8 @@ impl Agent {
                 node: pod.spec.node_name.clone(),
                 namespace: pod.metadata.namespace.clone(),
                 pod: pod.metadata.name.clone(),
+                uid: pod.metadata.uid.clone(),
+                takes_orders: container.env.iter().any(|variable| variable.name == POD_UID_VARIABLE),
                 port: container
                     .ports
                     .iter()

@@ -18,7 +18,7 @@ const KUBECTL_S_LAST_WORD: &str = "command terminated with exit code";
 pub enum AgentError {
     #[error("the agent is too old for this plugin; upgrade it")]
     TooOld,
-    /// It exited 2.
+    /// It exited 2, or would have.
     #[error("{0}")]
     BadInput(String),
 }
@@ -101,7 +101,7 @@ fn cut_short(bytes: &str) -> String {
 fn why_not_run(stderr: &str) -> String {
     if stderr.contains("pod does not exist") {
         return "kubelet says that the agent's pod does not exist; one that was restarted over the cap lets nobody \
-                into any pod, so run `bilgepump` on the host, as docs/runbook.md shows"
+                into any pod, but `kubectl bilgepump rescue` still works"
             .to_owned();
     }
     let lines: Vec<&str> = stderr.lines().filter(|line| !line.is_empty()).collect();

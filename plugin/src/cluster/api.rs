@@ -1,4 +1,4 @@
-//! Reads the API server through one `kubectl proxy`, so that a thousand requests cost one process and one login.
+//! Reaches the API server through one `kubectl proxy`, so that a thousand requests cost one process and one login.
 
 use std::fs::Permissions;
 use std::io::{self, Write};
@@ -8,20 +8,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
-use http::{Request, StatusCode, header};
-use http_body_util::{BodyExt, Empty, Limited};
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStderr};
 
 use super::kubectl::Kubectl;
-use super::objects::List;
+use super::objects::{List, Metadata};
 use super::refusal::missing_right;
 
 /// Long enough for a login in a browser, which the first request sets off.
@@ -47,14 +48,16 @@ pub enum ApiError {
 }
 
 impl Api {
-    pub async fn connect(kubectl: &Kubectl) -> Result<Self> {
+    /// Unless it `annotates`, the proxy lets nothing through but reads.
+    pub async fn connect(kubectl: &Kubectl, annotates: bool) -> Result<Self> {
         // Whoever reaches the socket acts with the user's credentials.
         let folder = tempfile::Builder::new().prefix("bilgepump").permissions(Permissions::from_mode(0o700)).tempdir();
         let folder = folder.context("cannot make a folder for kubectl's socket; see TMPDIR")?;
         let socket = folder.path().join("api");
         let listen = format!("--unix-socket={}", socket.display());
         // Behind Rancher and the like, the server's URL has a path.
-        let arguments = ["proxy", &listen, "--append-server-path", "--reject-methods=POST,PUT,PATCH,DELETE"];
+        let rejected = format!("--reject-methods=POST,PUT,DELETE{}", if annotates { "" } else { ",PATCH" });
+        let arguments = ["proxy", &listen, "--append-server-path", &rejected];
         let (proxy, stdout, stderr) = kubectl.start(&arguments)?;
         let relay = tokio::spawn(relay(stderr));
         let mut lines = BufReader::new(stdout).lines();
@@ -72,22 +75,32 @@ impl Api {
     pub async fn stream(&self, path: &str, query: &[(&str, &str)]) -> Result<Incoming> {
         let terms = query.iter().filter(|(_, value)| !value.is_empty());
         let terms = terms.map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)));
-        let uri = format!("/api/v1/{path}?{}", terms.collect::<Vec<_>>().join("&"));
-        let request = Request::get(uri.trim_end_matches('?')).header(header::HOST, "localhost");
+        let query = terms.collect::<Vec<_>>().join("&");
+        Ok(self.send(Method::GET, path, &query, String::new()).await?.into_body())
+    }
+
+    /// A `path` that does not begin with `/` is in the core API.
+    async fn send(&self, method: Method, path: &str, query: &str, patch: String) -> Result<Response<Incoming>> {
+        let uri = format!("{}{path}?{query}", if path.starts_with('/') { "" } else { "/api/v1/" });
+        let mut request = Request::builder().uri(uri.trim_end_matches('?')).header(header::HOST, "localhost");
+        if method == Method::PATCH {
+            request = request.method(method).header(header::CONTENT_TYPE, "application/merge-patch+json");
+        }
         let socket = UnixStream::connect(&self.socket).await.context("cannot reach `kubectl proxy`")?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection);
-        let (head, body) = sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
+        let reply = sender.send_request(request.body(Full::<Bytes>::from(patch))?).await?;
+        if reply.status().is_success() {
+            return Ok(reply);
         }
+        let (head, body) = reply.into_parts();
         let body = collect(body, LARGEST_ERROR).await.unwrap_or_default();
         let status: Value = serde_json::from_slice(&body).unwrap_or_default();
         let message = status["message"].as_str().map_or(String::from_utf8_lossy(&body), Into::into);
         let said = format!("{}: {}", head.status, message.trim());
         bail!(match head.status {
             StatusCode::FORBIDDEN => ApiError::Forbidden(
-                missing_right(&message).unwrap_or_else(|| format!("the right to read {path} is missing: {said}"))
+                missing_right(&message).unwrap_or_else(|| format!("a right to {path} is missing: {said}"))
             ),
             StatusCode::UNAUTHORIZED => ApiError::Other(format!("log in to the cluster again: {said}")),
             StatusCode::NOT_FOUND => ApiError::NotFound(said),
@@ -120,13 +133,29 @@ impl Api {
         }
     }
 
+    /// Sets an annotation, or with `None` takes it away. The UID keeps it off a later pod of the same name.
+    pub async fn annotate(&self, pod: &Metadata, key: &str, value: Option<&str>) -> Result<()> {
+        let (path, patch) = (pod.pod_path(), json!({"metadata": {"uid": pod.uid, "annotations": {key: value}}}));
+        let patched = in_time(self.send(Method::PATCH, &path, "", patch.to_string())).await;
+        patched.map(drop).with_context(|| format!("cannot annotate the pod {}/{}", pod.namespace, pod.name))
+    }
+
+    /// By the API server's clock.
+    pub async fn now(&self) -> Result<Timestamp> {
+        let reply = in_time(self.send(Method::GET, "/version", "", String::new())).await?;
+        let date = reply.headers().get(header::DATE).context("the API server's reply has no date")?;
+        Ok(jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date.as_bytes())?)
+    }
+
     async fn read<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
-        let read = async {
-            let body = tokio::time::timeout(PATIENCE, self.bytes(path, query, LARGEST_PAGE)).await;
-            anyhow::Ok(serde_json::from_slice(&body.context("the API server does not answer")??)?)
-        };
+        let read =
+            async { anyhow::Ok(serde_json::from_slice(&in_time(self.bytes(path, query, LARGEST_PAGE)).await?)?) };
         read.await.with_context(|| format!("cannot read {path}"))
     }
+}
+
+async fn in_time<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, request).await.context("the API server does not answer")?
 }
 
 async fn collect(body: Incoming, limit: usize) -> Result<Bytes> {

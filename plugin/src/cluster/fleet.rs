@@ -28,9 +28,9 @@ pub struct Member {
 }
 
 impl Fleet {
-    pub async fn connect(mut options: Options) -> Result<Self> {
+    pub async fn connect(mut options: Options, annotates: bool) -> Result<Self> {
         let kubectl = Kubectl { flags: std::mem::take(&mut options.kubectl_flags) };
-        Ok(Self { api: Api::connect(&kubectl).await?, options, kubectl })
+        Ok(Self { api: Api::connect(&kubectl, annotates).await?, options, kubectl })
     }
 
     pub fn wants_json(&self) -> bool {
@@ -85,12 +85,10 @@ impl Fleet {
         self.ask(agent, &[command, &[if self.wants_json() { "--output=json" } else { RECEIPT }]].concat()).await
     }
 
-    /// Runs a command that may take any time.
-    pub async fn run(&self, agent: &Agent, command: &[&str], sink: Sink) -> Result<Answer> {
-        agent
-            .exec(&self.kubectl, command, sink, self.options.timeout)
-            .await
-            .with_context(|| format!("on {}", agent.node))
+    /// Runs a command that may take any time, and prints its output as it comes.
+    pub async fn print(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
+        let answer = agent.exec(&self.kubectl, command, Sink::Printed, self.options.timeout).await;
+        answer.with_context(|| format!("on {}", agent.node))
     }
 
     async fn labelled_pods(&self, fields: &str) -> Result<Vec<Pod>> {

@@ -12,5 +12,4 @@ pub use agent::{Agent, NoAgent};
 pub use answer::{AgentError, RECEIPT};
 pub use api::{Api, ApiError};
 pub use fleet::{Fleet, Member};
-pub use kubectl::Sink;
-pub use objects::Pod;
+pub use objects::{Event, Metadata, Pod};

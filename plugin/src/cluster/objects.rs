@@ -12,7 +12,7 @@ pub struct List<T> {
     pub items: Option<Vec<T>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
@@ -24,9 +24,22 @@ pub struct Metadata {
     pub r#continue: String,
 }
 
-#[derive(Deserialize)]
+impl Metadata {
+    pub fn pod_path(&self) -> String {
+        format!("namespaces/{}/pods/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 pub struct Owner {
     pub kind: String,
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub struct Event {
+    pub metadata: Metadata,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,6 +85,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: String,
+    pub restart_policy: String,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
     pub ephemeral_containers: Vec<Container>,
@@ -82,8 +96,14 @@ pub struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
+    pub env: Vec<Variable>,
     pub ports: Vec<Port>,
     pub volume_mounts: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+pub struct Variable {
+    pub name: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::locate::Located;
 use crate::args::LogRequest;
-use crate::cluster::{Agent, Fleet, RECEIPT, Sink};
+use crate::cluster::{Agent, Fleet, RECEIPT};
 use crate::output::Shortcomings;
 
 /// Prints what `request` asks for. Of a pod that the API has, it is one container at a time.
@@ -22,5 +22,5 @@ pub async fn print(fleet: &Fleet, agent: &Agent, located: &Located, request: &Lo
     let mut command = vec!["logs", "--namespace", namespace, name, &tail, "--latest", RECEIPT];
     command.extend([&uid, &container].into_iter().flatten().map(String::as_str));
     command.extend(switches.into_iter().filter_map(|(set, switch)| set.then_some(switch)));
-    Ok(fleet.run(agent, &command, Sink::Printed).await?.finish())
+    Ok(fleet.print(agent, &command).await?.finish())
 }

@@ -121,7 +121,7 @@ impl Entry {
 
     /// Whether it ends the removal of a finished pod. The sandboxes go after all of the containers.
     pub fn ends_a_pod(&self) -> bool {
-        self.reason.known().is_some_and(|reason| reason != Reason::Superseded) && !self.sandboxes.is_empty()
+        self.reason.known().is_some_and(Reason::is_for_a_finished_pod) && !self.sandboxes.is_empty()
     }
 
     /// In the order of removal.

@@ -10,9 +10,10 @@ use jiff::Timestamp;
 
 use super::budget::Cost;
 use super::decided_by::DecidedBy;
+use super::give_up::Unfinished;
 use super::verdict::{Decision, Reason, Terms, Verdict};
-use crate::contract::{Evidence, Finished, PodRetention, Removable, rule_on};
-use crate::model::{Interned, Keep, MemoryCost, PerList, Pod, PodUid, Retention};
+use crate::contract::{Evidence, Finished, GiveUp, Ground, PodRetention, Removable, rule_on};
+use crate::model::{Bytes, Interned, Keep, MemoryCost, PerList, Pod, PodUid, Retention};
 
 /// What a plan needs to know besides the inventory and the contract's evidence.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +27,7 @@ pub struct SweepState {
     pub backing_off: HashSet<PodUid>,
 }
 
-/// A finished pod or a superseded record.
+/// A pod or a superseded record.
 pub struct Candidate {
     pub removable: Removable,
     /// Why it goes even if no budget needs it, if it does.
@@ -36,7 +37,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn is_whole_pod(&self) -> bool {
-        self.removable.finished().is_some()
+        self.removable.ground() != Ground::Superseded
     }
 
     pub fn age(&self) -> Duration {
@@ -53,7 +54,7 @@ impl Candidate {
 
     /// What its removal would free.
     pub fn cost(&self, memory: MemoryCost) -> Cost {
-        Cost::new(self.removable.records(), self.is_whole_pod(), memory)
+        Cost::new(self.removable.records(), self.removable.finished().is_some(), memory)
     }
 
     /// What is due, then superseded records, then succeeded pods, failed ones, and those that ask to
@@ -65,10 +66,26 @@ impl Candidate {
     }
 }
 
-/// A pod's verdict unless the plan takes it, and what may be taken of it.
-pub fn assess(pod: &Arc<Pod>, evidence: &Evidence, state: &SweepState) -> (Verdict, Vec<Candidate>) {
+pub struct Assessment {
+    /// Unless the plan takes the pod.
+    pub verdict: Verdict,
+    pub candidates: Vec<Candidate>,
+    /// What may safely go of it, even if that has to wait for another try.
+    pub safe: Bytes,
+    /// Set if it could be given up.
+    pub unfinished: Option<Unfinished>,
+}
+
+pub fn assess(pod: &Arc<Pod>, evidence: &Evidence, state: &SweepState) -> Assessment {
     let ruling = rule_on(pod, evidence);
     let (retention, uid) = (ruling.retention, &pod.name.uid);
+    let safe = ruling.removable.iter().flatten().map(|removable| removable.records().bytes()).sum();
+    let unfinished = |asked| Some(Unfinished { pod: pod.clone(), frees: pod.bytes().less(safe), asked });
+    let unfinished = match ruling.give_up {
+        GiveUp::Never => None,
+        GiveUp::IfAsked => unfinished(None),
+        GiveUp::Asked(removable) => unfinished(Some(removable)),
+    };
     let removable = match ruling.removable {
         Ok(_) if state.backing_off.contains(uid) => Err(Keep::BackingOff),
         removable => removable,
@@ -93,7 +110,7 @@ pub fn assess(pod: &Arc<Pod>, evidence: &Evidence, state: &SweepState) -> (Verdi
         has_keep_rule: retention.is_some_and(PodRetention::is_keep_rule),
     };
     let verdict = Verdict { pod: pod.clone(), decision: Decision::Keep(keep), superseded: 0, terms };
-    (verdict, removable.into_iter().flatten().map(candidate).collect())
+    Assessment { verdict, candidates: removable.into_iter().flatten().map(candidate).collect(), safe, unfinished }
 }
 
 /// When a retention ends, to the second, for a pod that is this old `now`.

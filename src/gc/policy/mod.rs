@@ -8,6 +8,9 @@ mod fair_order;
 #[cfg(test)]
 mod fairness_properties;
 pub mod fixture;
+mod give_up;
+#[cfg(test)]
+mod give_up_properties;
 mod plan;
 mod planner;
 #[cfg(test)]

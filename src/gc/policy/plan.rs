@@ -1,5 +1,6 @@
 //! What one pass has decided.
 
+use super::give_up::Unfinished;
 use super::removal::Removal;
 use super::verdict::{Decision, Verdict};
 use crate::model::{Bytes, PerList};
@@ -10,6 +11,8 @@ pub struct Plan {
     pub verdicts: Vec<Verdict>,
     /// In the order in which they are to go.
     pub removals: Vec<Removal>,
+    /// The fewest pods that a person would have to give up, if the node stays over the cap without.
+    pub to_give_up: Vec<Unfinished>,
     pub pressed: PerList<bool>,
     /// What kubelet is about to add to the lists.
     pub incoming: Bytes,

@@ -7,27 +7,32 @@ use strum::VariantArray;
 
 use super::budget::{Budget, Cost, Usage};
 use super::burst::Burst;
-use super::candidate::{Candidate, SweepState, assess};
+use super::candidate::{Assessment, Candidate, SweepState, assess};
 use super::fair_order::{Need, Offer, fair_order};
+use super::give_up::{Unfinished, fewest};
 use super::plan::Plan;
 use super::removal::{Pace, Removal};
-use super::urgency::{CRITICAL, put_urgent_removals_first, set_paces, yield_per_call};
+use super::urgency::{CRITICAL, put_off_sandboxes, put_urgent_removals_first, set_paces, yield_per_call};
 use super::verdict::{Decision, Reason, Verdict};
 use crate::config::Gc;
-use crate::contract::{Evidence, least_min_age};
-use crate::model::{CAP, Inventory, Keep, List, MemoryCost, PerList, PodUid};
+use crate::contract::{Evidence, least_min_age, only_giving_up_helps};
+use crate::model::{Bytes, CAP, Inventory, Keep, List, MemoryCost, PerList, PodUid};
 
 pub fn plan(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
     let mut plan = choose(inventory, evidence, state);
     let (bytes, expected) = (inventory.bytes(), plan.incoming + plan.successors);
     put_urgent_removals_first(&mut plan.removals, bytes, expected);
     set_paces(&mut plan.removals, bytes + expected, plan.pressed);
+    put_off_sandboxes(&mut plan.removals, bytes);
     plan
 }
 
 /// The removals are in the order in which they were chosen.
 pub(super) fn choose(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
     let (mut builder, gc) = (PlanBuilder::new(inventory, evidence, state), &evidence.gc);
+    if only_giving_up_helps(inventory, builder.safe) {
+        builder.give_up(state);
+    }
     if builder.can_get_under_the_cap() {
         List::VARIANTS.iter().for_each(|&list| builder.get_under_the_cap(list));
     }
@@ -56,14 +61,34 @@ struct PlanBuilder<'a> {
     memory_cost: MemoryCost,
     /// In order of rank. One that has been taken is `None`.
     candidates: Vec<Option<Candidate>>,
+    /// All that may safely go.
+    safe: Bytes,
+    unfinished: Vec<Unfinished>,
     /// What the plan leaves so far, with what is incoming.
     usage: Usage,
     /// Which of the plan's removals has a pod's superseded records.
     superseded: HashMap<PodUid, usize>,
 }
 
-/// The steps. Each shortens retention, and relaxes nothing else.
+/// The steps. Each but the first shortens retention, and relaxes nothing else.
 impl PlanBuilder<'_> {
+    /// Takes pods that a person has given up, if kubelet can list once they and the safe removals have gone.
+    fn give_up(&mut self, state: &SweepState) {
+        let (left, pods) = (self.plan.after.less(self.safe), std::mem::take(&mut self.unfinished));
+        let asked = fewest(pods.iter().filter(|it| it.asked.is_some()).collect(), left);
+        if asked.is_empty() {
+            self.plan.to_give_up = fewest(pods.iter().collect(), left).into_iter().cloned().collect();
+        }
+        for removable in asked.into_iter().filter_map(|it| it.asked.clone()) {
+            let name = removable.pod().name.clone();
+            if !state.backing_off.contains(&name.uid) {
+                // Its superseded records go with it.
+                self.candidates.retain(|slot| slot.as_ref().is_some_and(|candidate| *candidate.uid() != name.uid));
+                self.add(Candidate { removable, due: None, goes_last: false }, Reason::GivenUp);
+            }
+        }
+    }
+
     /// Whether kubelet could list if all that may go went. Of lists that were not read whole, that is not known.
     fn can_get_under_the_cap(&self) -> bool {
         let old_enough =
@@ -154,8 +179,12 @@ impl<'a> PlanBuilder<'a> {
         let (Evidence { proof, gc, now, .. }, memory_cost) = (evidence, state.memory_cost);
         let (pods, mut usage) = (inventory.pods.values(), Usage::default());
         let (mut verdicts, mut candidates) = (Vec::with_capacity(pods.len()), Vec::with_capacity(pods.len()));
+        let (mut safe, mut unfinished) = (Bytes::default(), Vec::new());
         for pod in pods {
-            let (verdict, its_candidates) = assess(pod, evidence, state);
+            let Assessment { verdict, candidates: its_candidates, safe: its_safe, unfinished: itself } =
+                assess(pod, evidence, state);
+            safe += its_safe;
+            unfinished.extend(itself);
             usage.add(&pod.name.namespace, Cost::new(pod, verdict.terms.age.is_some(), memory_cost));
             verdicts.push(verdict);
             candidates.extend(its_candidates.into_iter().map(Some));
@@ -170,6 +199,7 @@ impl<'a> PlanBuilder<'a> {
         let plan = Plan {
             verdicts,
             removals: Vec::new(),
+            to_give_up: Vec::new(),
             pressed: PerList::from_fn(|list| usage.total.bytes[list] > watermark(list).bytes()),
             incoming: burst.incoming.into_values().sum(),
             successors: burst.successors,
@@ -180,7 +210,18 @@ impl<'a> PlanBuilder<'a> {
             max_memory: gc.max_memory.bytes(state.node_memory),
         };
         let least_min_age = least_min_age(proof, gc, *now);
-        Self { plan, inventory, gc, least_min_age, memory_cost, candidates, usage, superseded: HashMap::new() }
+        Self {
+            plan,
+            inventory,
+            gc,
+            least_min_age,
+            memory_cost,
+            candidates,
+            safe,
+            unfinished,
+            usage,
+            superseded: HashMap::new(),
+        }
     }
 
     fn cost(&self, candidate: &Candidate) -> Cost {
@@ -223,7 +264,12 @@ impl<'a> PlanBuilder<'a> {
 
     /// Moves a candidate into the plan, for `reason` unless it is due anyway.
     fn take(&mut self, position: usize, reason: Reason) {
-        let Some(candidate) = self.candidates[position].take() else { return };
+        if let Some(candidate) = self.candidates[position].take() {
+            self.add(candidate, reason);
+        }
+    }
+
+    fn add(&mut self, candidate: Candidate, reason: Reason) {
         let cost = self.cost(&candidate);
         self.usage.subtract(candidate.namespace(), cost);
         self.plan.after = self.plan.after.less(cost.bytes);
@@ -239,7 +285,7 @@ impl<'a> PlanBuilder<'a> {
             }
         }
         let (removable, terms) = (candidate.removable, verdict.terms.clone());
-        self.plan.removals.push(Removal { removable, reason, pace: Pace::Gentle, terms });
+        self.plan.removals.push(Removal { removable, reason, pace: Pace::Gentle, containers_only: false, terms });
     }
 }
 

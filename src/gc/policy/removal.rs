@@ -10,6 +10,8 @@ pub struct Removal {
     pub removable: Removable,
     pub reason: Reason,
     pub pace: Pace,
+    /// Whether its sandboxes are left for a later plan, which resumes the pod.
+    pub containers_only: bool,
     pub terms: Terms,
 }
 

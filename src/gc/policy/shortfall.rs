@@ -7,21 +7,24 @@ use std::time::Duration;
 use serde::Serialize;
 use strum::VariantArray;
 
+use super::give_up::Stage;
 use super::plan::Plan;
 use super::verdict::{Decision, Verdict};
 use crate::contract::Evidence;
-use crate::model::{Bytes, CAP, Inventory, Keep, List, Now, PodRef};
+use crate::model::{Bytes, CAP, Inventory, Keep, List, Now, PodRef, SandboxId};
 use crate::text::{count, size};
 
 const PODS_NAMED: usize = 5;
 /// Time enough to pull an image and run init containers. A pod that takes longer may be stuck.
 const TIME_TO_START: Duration = Duration::from_mins(5);
+const GIVE_UP: &str = "Kubelet cannot finish with these pods while the list is over the cap, so some must be given up. \
+                       `kubectl bilgepump rescue NODE --give-up` names the fewest, and what each costs its owner.";
 /// The order matters: a kubelet that has not been stopped still knows a deleted pod, and runs it again.
-const LAST_RESORT: &str = "Kubelet cannot finish with these pods while the list is over the cap. To give some up: \
-                           delete them with --force, stop kubelet, stop their sandboxes with `crictl stopp`, sweep \
-                           again, and start kubelet. A pod that has not started loses no work.";
+const BY_HAND: &str = "Kubelet cannot finish with these pods while the list is over the cap, and too few of them can \
+                       be given up. For those that are gone from the API: stop kubelet, stop their sandboxes with \
+                       `crictl stopp`, sweep again, and start kubelet.";
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Shortfall {
     pub list: List,
     /// The list's size after every planned removal.
@@ -31,9 +34,21 @@ pub struct Shortfall {
     pub largest_pods: Vec<LargePod>,
     /// Set if the list stays over the cap, and pods that wait for kubelet are needed to get it under.
     pub last_resort: Option<&'static str>,
+    /// The fewest pods whose removal would get the node under the cap.
+    pub give_up: Vec<PodToGiveUp>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
+pub struct PodToGiveUp {
+    #[serde(flatten)]
+    pub pod: PodRef,
+    /// Its newest, for an annotation that counts once.
+    pub sandbox: Option<SandboxId>,
+    pub bytes: u64,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Group {
     pub reason: Keep,
     pub pods: usize,
@@ -41,7 +56,7 @@ pub struct Group {
     pub remedy: &'static str,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct LargePod {
     #[serde(flatten)]
     pub pod: PodRef,
@@ -83,8 +98,14 @@ impl Shortfall {
         let largest = holders.into_iter().take(PODS_NAMED);
         let largest_pods = largest.map(|(pod, bytes, reason)| LargePod { pod: pod.clone(), bytes, reason }).collect();
         let waiting: u64 = kept.iter().filter(|group| group.reason.waits_for_kubelet()).map(|group| group.bytes).sum();
-        let last_resort = (waiting > CAP).then_some(LAST_RESORT);
-        Some(Self { list, bytes: plan.after[list], kept, largest_pods, last_resort })
+        let give_up = Vec::from_iter(plan.to_give_up.iter().map(|it| PodToGiveUp {
+            pod: (*it.pod.name).clone(),
+            sandbox: it.pod.sandboxes.last().map(|sandbox| sandbox.id.clone()),
+            bytes: it.pod.bytes()[list],
+            stage: it.stage(),
+        }));
+        let last_resort = if give_up.is_empty() { (waiting > CAP).then_some(BY_HAND) } else { Some(GIVE_UP) };
+        Some(Self { list, bytes: plan.after[list], kept, largest_pods, last_resort, give_up })
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::removal::{Pace, Removal};
 use crate::contract::Removable;
-use crate::model::{Bytes, List, PerList, Percent};
+use crate::model::{Bytes, CAP, List, PerList, Percent};
 
 /// Past this a list is about to reach the cap: speed comes first, and `min_age` gives way to API proof.
 pub const CRITICAL: u64 = Percent(90.0).bytes();
@@ -13,7 +13,9 @@ pub const CRITICAL: u64 = Percent(90.0).bytes();
 pub fn yield_per_call(removable: &Removable, list: List) -> i64 {
     // A sandbox is stopped and removed. A superseded one is also listed, to see that it is empty.
     let (records, per_sandbox) = (removable.records(), if removable.finished().is_some() { 2 } else { 3 });
-    let calls = records.containers.len() + per_sandbox * records.sandboxes.len();
+    // A pod's sandboxes can wait while the list of containers comes down.
+    let sandboxes = if list == List::Sandboxes { records.sandboxes.len() } else { 0 };
+    let calls = (records.containers.len() + per_sandbox * sandboxes).max(1);
     ((records.bytes()[list] as f64 / calls as f64).log2() * 4.0) as i64
 }
 
@@ -43,5 +45,22 @@ pub fn set_paces(removals: &mut [Removal], mut bytes: Bytes, pressed: PerList<bo
             false => Pace::Gentle,
         };
         bytes = bytes.less(removal.bytes());
+    }
+}
+
+/// While it is the list of containers that keeps kubelet from listing, no call is spent on a finished pod's sandboxes.
+/// Stopping one takes the CNI, which may be slow or hang.
+pub fn put_off_sandboxes(removals: &mut [Removal], mut bytes: Bytes) {
+    if bytes.containers <= CAP {
+        return;
+    }
+    for removal in removals {
+        let frees = removal.bytes();
+        removal.containers_only = removal.removable.finished().is_some()
+            && frees.containers > 0
+            && frees.sandboxes > 0
+            && bytes.containers > CRITICAL
+            && bytes.sandboxes <= bytes.containers.min(CAP);
+        bytes = bytes.less(if removal.containers_only { Bytes { sandboxes: 0, ..frees } } else { frees });
     }
 }

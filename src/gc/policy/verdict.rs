@@ -40,12 +40,19 @@ pub enum Reason {
     Memory,
     /// An earlier sweep removed part of it.
     Resumed,
+    /// It is not proven finished, but a person has given it up.
+    GivenUp,
 }
 
 impl Reason {
     /// Whether a budget has cut the pod's retention short.
     pub fn is_early(self) -> bool {
         matches!(self, Self::Pressure | Self::Count | Self::Memory)
+    }
+
+    /// Whether the pod is proven finished, so that kubelet will not start it again.
+    pub fn is_for_a_finished_pod(self) -> bool {
+        !matches!(self, Self::Superseded | Self::GivenUp)
     }
 }
 

@@ -95,7 +95,7 @@ impl Notes {
         let begun = |Contents { entry, begun, .. }: &Contents| {
             let lost =
                 |id: &RecordId| inventory.pods.get(&entry.pod.uid).is_some_and(|pod| pod.complete && !pod.holds(id));
-            entry.reason != Reason::Superseded && (*begun || entry.ids().next().is_some_and(lost))
+            is_resumable(entry) && (*begun || entry.ids().next().is_some_and(lost))
         };
         self.files().filter_map(|path| read(&path)).filter(begun).map(|contents| contents.entry.pod.uid).collect()
     }
@@ -123,7 +123,7 @@ impl Note {
     pub fn begin(&mut self, mut header: Entry) {
         let mut begun = false;
         if let Some(earlier) = self.contents.take() {
-            begun = earlier.begun && earlier.entry.reason != Reason::Superseded;
+            begun = earlier.begun && is_resumable(&earlier.entry);
             (header.containers, header.sandboxes) = (earlier.entry.containers, earlier.entry.sandboxes);
         }
         self.contents = Some(Contents { note_version: Some(VERSION), entry: header, begun });
@@ -188,7 +188,7 @@ impl Note {
     /// Lets go of the pod. The file stays while it notes a record, or a pod that is half removed.
     pub fn release(self, finished: bool) -> io::Result<()> {
         let needed = self.contents.is_some_and(|Contents { entry, begun, .. }| {
-            !entry.is_empty() || (begun && !finished && entry.reason != Reason::Superseded)
+            !entry.is_empty() || (begun && !finished && is_resumable(&entry))
         });
         match self.file {
             Some((_locked, path)) if !needed => fs::remove_file(&path).map_err(file::naming(&path)),
@@ -219,6 +219,11 @@ impl Contents {
         self.note_version = Some(VERSION);
         true
     }
+}
+
+/// Only a finished pod is finished off. Kubelet goes on with any other, whose later records are not ours to take.
+fn is_resumable(entry: &Entry) -> bool {
+    entry.reason.known().is_some_and(Reason::is_for_a_finished_pod)
 }
 
 /// `None` for a note that is torn, too large, or of a version or a reason whose meaning we do not know.

@@ -5,14 +5,19 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
+
 use super::notes::{Asked, Note, Notes};
 use super::pacing::Permit;
 use crate::cluster::CurrentPods;
-use crate::contract::{Finished, Present, Removable, recheck};
+use crate::contract::{Finished, Present, recheck};
 use crate::cri::{Error, ErrorKind, Runtime};
 use crate::gc::journal::{RemovedContainer, header};
 use crate::gc::policy::{Pace, Reason, Removal};
-use crate::model::{Bytes, Container, ContainerStatus, PerList, PodRef, RecordId};
+use crate::model::{Bytes, Container, ContainerState, ContainerStatus, PerList, PodRef, RecordId};
+
+/// How long the containers of a pod that was given up have to end by themselves. The node is down meanwhile.
+const GRACE: Duration = Duration::from_secs(10);
 
 /// The node on which a plan's removals are made.
 #[derive(Clone)]
@@ -28,6 +33,8 @@ pub struct SweptNode {
 pub struct Outcome {
     pub pod: PodRef,
     pub reason: Reason,
+    /// The reason under which the pod is counted: the first one, if its sandboxes were put off.
+    pub first_reason: Reason,
     /// How long before the plan the pod had ended. Zero for superseded records.
     pub age: Duration,
     pub removed: PerList<usize>,
@@ -40,6 +47,8 @@ pub struct Outcome {
 #[derive(Debug)]
 pub enum End {
     Done,
+    /// Its containers have gone, and the plan leaves the rest for later.
+    SandboxesPutOff,
     /// The pod is no longer as the plan saw it, or the proof has run out.
     Outdated,
     /// The API server is not being heard, for this reason, so the pod may have been marked to stay.
@@ -64,6 +73,10 @@ impl Outcome {
         self.reason.is_early() && self.records() > 0
     }
 
+    pub fn gave_up(&self) -> bool {
+        self.reason == Reason::GivenUp && self.records() > 0
+    }
+
     fn journalled(&mut self, result: io::Result<()>) {
         self.journal_error = self.journal_error.take().or(result.err());
     }
@@ -79,14 +92,15 @@ pub async fn remove_pod(removal: Removal, on: SweptNode, permit: Permit) -> Outc
     let mut outcome = Outcome {
         pod: pod.clone(),
         reason: removal.reason,
+        first_reason: removal.reason,
         age: removal.terms.age.unwrap_or_default(),
         removed: PerList::default(),
         freed: Bytes::default(),
         end: End::Done,
         journal_error: None,
     };
-    // Keeping the node up cannot wait for the API server, whose last word is still good.
-    if let Some(pods) = pods.as_mut().filter(|_| removal.pace != Pace::Urgent)
+    // Keeping the node up cannot wait for the API server, whose last word on a finished pod is still good.
+    if let Some(pods) = pods.as_mut().filter(|_| removal.pace != Pace::Urgent || removal.reason == Reason::GivenUp)
         && let Err(why) = pods.watched().await
     {
         return Outcome { end: End::Unwatched(why), ..outcome };
@@ -102,7 +116,7 @@ pub async fn remove_pod(removal: Removal, on: SweptNode, permit: Permit) -> Outc
     };
 
     match permit.call(recheck(&runtime, removable)).await {
-        Ok(Some(present)) if !removable.has_expired(Instant::now()) && is_unchanged() => {
+        Ok(Some(mut present)) if !removable.has_expired(Instant::now()) && is_unchanged() => {
             // An earlier sweep's note may be here, with records that went after it was cut short.
             outcome.journalled(note.journal(|id| present.gone.contains(&id) || !removable.pod().holds(id)));
             note.begin(header(&removal, node));
@@ -113,7 +127,7 @@ pub async fn remove_pod(removal: Removal, on: SweptNode, permit: Permit) -> Outc
                 outcome: &mut outcome,
                 removed: HashSet::new(),
             };
-            calls.remove_all(removable, &present).await;
+            calls.remove_all(&removal, &mut present).await;
             calls.journal();
         }
         Ok(_) => outcome.end = End::Outdated,
@@ -136,8 +150,14 @@ struct Calls<'a> {
 }
 
 impl<'a> Calls<'a> {
-    async fn remove_all(&mut self, removable: &Removable, present: &Present<'a>) {
-        let runtime = self.runtime;
+    async fn remove_all(&mut self, removal: &Removal, present: &mut Present<'a>) {
+        let (runtime, removable) = (self.runtime, &removal.removable);
+        // The contract lets a container that runs come this far only if its pod was given up.
+        let running = present.containers.iter_mut().filter(|(_, status)| status.state == ContainerState::Running);
+        if let Err(error) = self.permit.call(try_join_all(running.map(|(it, status)| stop(runtime, it, status)))).await
+        {
+            return self.outcome.fail(error);
+        }
         // Without the API server's word the check is all that protects the pod, and it must not go stale.
         let may_rest = !matches!(removable.finished(), Some(Finished::Dead { .. }));
         for (index, &(container, ref status)) in present.containers.iter().enumerate() {
@@ -158,6 +178,10 @@ impl<'a> Calls<'a> {
                     self.outcome.freed.containers += container.bytes;
                 }
             }
+        }
+        if removal.containers_only {
+            self.outcome.end = End::SandboxesPutOff;
+            return;
         }
         // Only a stop needs the CNI, so one that fails or hangs holds back nothing but its sandbox.
         for &sandbox in &present.sandboxes {
@@ -224,6 +248,15 @@ impl<'a> Calls<'a> {
     fn journal(&mut self) {
         self.outcome.journalled(self.note.journal(|id| self.removed.contains(id)));
     }
+}
+
+/// Brings `status` up to date, so that the journal says how the container ended.
+async fn stop(runtime: &Runtime, container: &Container, status: &mut ContainerStatus) -> Result<(), Error> {
+    runtime.stop_container(&container.id, GRACE).await?;
+    if let Some(stopped) = runtime.container_status(&container.id).await? {
+        *status = stopped;
+    }
+    Ok(())
 }
 
 /// Whose call took a record away.

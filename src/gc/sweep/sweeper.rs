@@ -9,7 +9,7 @@ use super::pacing::{Pacer, Permit};
 use super::removal::{End, Outcome, SweptNode, remove_pod};
 use crate::backoff::Backoff;
 use crate::cri::ErrorKind;
-use crate::gc::policy::Removal;
+use crate::gc::policy::{Reason, Removal};
 use crate::model::PodUid;
 
 const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_mins(10));
@@ -21,6 +21,8 @@ pub struct Sweeper {
     tasks: JoinSet<Outcome>,
     in_flight: HashSet<PodUid>,
     retries: HashMap<PodUid, (Backoff, Instant)>,
+    /// Why each pod began to go whose sandboxes were put off.
+    put_off: HashMap<PodUid, Reason>,
 }
 
 /// What has not begun.
@@ -33,6 +35,8 @@ impl Sweeper {
     /// Replaces whatever has not begun.
     pub fn assign(&mut self, mut removals: VecDeque<Removal>, node: SweptNode) {
         let waiting = self.backing_off();
+        let planned: HashSet<&PodUid> = removals.iter().map(|removal| &removal.pod().uid).collect();
+        self.put_off.retain(|uid, _| planned.contains(uid) || waiting.contains(uid));
         removals.retain(|removal| {
             let uid = &removal.pod().uid;
             !self.in_flight.contains(uid) && !waiting.contains(uid)
@@ -68,8 +72,8 @@ impl Sweeper {
             tokio::select! {
                 biased;
                 Some(joined) = self.tasks.join_next() => {
-                    if let Ok(outcome) = joined {
-                        self.note(&outcome);
+                    if let Ok(mut outcome) = joined {
+                        self.note(&mut outcome);
                         return Some(outcome);
                     }
                 }
@@ -88,7 +92,7 @@ impl Sweeper {
         self.queue.take_if(|queue| queue.removals.is_empty());
     }
 
-    fn note(&mut self, outcome: &Outcome) {
+    fn note(&mut self, outcome: &mut Outcome) {
         let uid = &outcome.pod.uid;
         self.in_flight.remove(uid);
         match &outcome.end {
@@ -100,7 +104,11 @@ impl Sweeper {
                     self.cancel();
                 }
             }
-            End::Done => drop(self.retries.remove(uid)),
+            End::Done => {
+                self.retries.remove(uid);
+                outcome.first_reason = self.put_off.remove(uid).unwrap_or(outcome.reason);
+            }
+            End::SandboxesPutOff => drop(self.put_off.insert(uid.clone(), outcome.reason)),
             End::Unwatched(_) => self.cancel(),
             End::Outdated | End::Contended => {}
         }

@@ -229,6 +229,7 @@ fn every_released_exit_code_and_json_field_of_the_plugin_is_still_there() {
     sim.world().add_many("fat", 17, Pod::young().fat());
     fleet.add_simulated("n1", &sim);
     fleet.objects().pages.insert("agent-n1".into(), Some(page_of(&sim, "--dry-run")));
+    let _daemon = fleet.start_daemon("n1", &sim, "--dry-run");
     for arguments in
         ["nodes -o json", "rescue n1 -o json", "why old --node n1 -o json", "history --node n1 -o json", "rescue n2"]
     {

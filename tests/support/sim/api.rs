@@ -78,7 +78,13 @@ fn answer(shared: Shared, request: &http::Request<Bytes>) -> Reply {
             if let Some(&code) = world.event_refusals.get(namespace) {
                 return reply(code, status(code, "refused").to_string());
             }
-            world.posted_events.push((namespace.to_owned(), serde_json::from_slice(request.body()).unwrap()));
+            let mut event: serde_json::Value = serde_json::from_slice(request.body()).unwrap();
+            if event["metadata"]["name"].as_str().and_then(|name| world.posted_event(name)).is_some() {
+                return reply(409, status(409, "already exists").to_string());
+            }
+            event["metadata"]["creationTimestamp"] = json!(jiff::Timestamp::now());
+            world.posted_events.push((namespace.to_owned(), event.clone()));
+            return reply(201, event.to_string());
         }
         return reply(201, "{}".into());
     }

@@ -7,16 +7,18 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{CRI_O, Pod, Sim};
+use super::{CRI_O, Pod, Shared, Sim};
+use crate::support::cri::uid_of;
 use crate::support::node::{ROOT, search_path};
-use crate::support::process::{Ran, plugin, run};
+use crate::support::process::{Daemon, Ran, plugin, run};
 use crate::support::{TOKIO, filler};
 
 /// The real kubectl is given a server with a path, as it is behind Rancher.
@@ -34,6 +36,9 @@ pub struct Objects {
     pub logs_stop: Option<(usize, &'static str)>,
     /// Such as `list pods`, in the whole cluster, or `get pods/proxy`.
     pub denied: Vec<&'static str>,
+    pub jobs: Vec<Value>,
+    /// The node whose agent is a daemon. It shares its pods' annotations and its events with this API server.
+    live: Option<Shared>,
 }
 
 pub struct Fleet {
@@ -46,11 +51,12 @@ pub struct Fleet {
 pub fn agent_pod(namespace: &str, name: &str, node: &str) -> Value {
     let (labels, owners) = (json!({"app.kubernetes.io/name": "bilgepump"}), [json!({"kind": "DaemonSet"})]);
     let ports = [json!({"name": "metrics", "containerPort": 20261})];
+    let env = [json!({"name": "BILGEPUMP_POD_UID"})];
     json!({
-        "metadata": {"name": name, "namespace": namespace, "labels": labels, "ownerReferences": owners},
+        "metadata": {"name": name, "namespace": namespace, "uid": uid_of(name), "labels": labels, "ownerReferences": owners},
         "spec": {
             "nodeName": node,
-            "containers": [{"name": "bilgepump", "ports": ports, "volumeMounts": [{"name": "runtime"}]}],
+            "containers": [{"name": "bilgepump", "env": env, "ports": ports, "volumeMounts": [{"name": "runtime"}]}],
             "volumes": [{"name": "runtime", "hostPath": {"path": "/run/containerd"}}],
         },
         "status": {"phase": "Running"},
@@ -166,6 +172,12 @@ impl Fleet {
         self.add_scripted(node, &format!("agent() {{ {} \"$@\"; }}\n{script}", shell_words(&sim.command(""))));
     }
 
+    /// Starts the daemon of a node that has been added, so that it takes orders.
+    pub fn start_daemon(&self, node: &str, sim: &Sim, flags: &str) -> Daemon {
+        self.objects().live = Some(sim.world.clone());
+        sim.daemon_in_pod(&format!("agent-{node}"), flags)
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(plugin());
         command.env_clear().env("PATH", &self.search_path).env("FLEET", self.dir.path()).env("HOME", self.dir.path());
@@ -193,10 +205,14 @@ fn shell_words(command: &Command) -> String {
 }
 
 fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, base: &'static str, all: Arc<Mutex<Objects>>) {
-    let service = hyper::service::service_fn(move |request: http::Request<_>| {
-        let path = request.uri().path().strip_prefix(base).and_then(|path| path.strip_prefix("/api/v1/"));
-        let reply = all.lock().unwrap().answer(path.unwrap_or_default(), request.uri().query().unwrap_or_default());
+    let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
+        let all = all.clone();
         async move {
+            let (head, body) = request.into_parts();
+            let patch = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).ok();
+            let path = head.uri.path().strip_prefix(base).unwrap_or_default();
+            let path = path.trim_start_matches("/api/v1/").trim_start_matches("/apis/batch/v1/");
+            let reply = all.lock().unwrap().answer(path, head.uri.query().unwrap_or_default(), patch);
             let Some((code, body)) = reply else { return std::future::pending().await };
             http::Response::builder().status(code).body(Full::<Bytes>::from(body))
         }
@@ -206,7 +222,7 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, base: &'s
 
 impl Objects {
     /// With `None` the request hangs.
-    fn answer(&self, path: &str, query: &str) -> Option<(u16, String)> {
+    fn answer(&self, path: &str, query: &str, patch: Option<Value>) -> Option<(u16, String)> {
         let term = |key: &str| {
             let value = query.split('&').find_map(|term| term.strip_prefix(key)?.strip_prefix('='));
             percent_decode_str(value.unwrap_or_default()).decode_utf8_lossy().into_owned()
@@ -218,16 +234,36 @@ impl Objects {
             ["namespaces", namespace, rest @ ..] => (Some(*namespace), rest),
             parts => (None, parts),
         };
-        let verb = if parts.len() == 1 { "list" } else { "get" };
+        let verb = match parts.len() {
+            _ if patch.is_some() => "patch",
+            1 => "list",
+            _ => "get",
+        };
         let resource = [parts.first(), parts.get(2)].into_iter().flatten().copied().collect::<Vec<_>>().join("/");
-        if self.denied.contains(&&*format!("{verb} {resource}")) && (verb == "get" || namespace.is_none()) {
+        if self.denied.contains(&&*format!("{verb} {resource}")) && (verb != "list" || namespace.is_none()) {
             let scope = namespace.map_or("at the cluster scope".into(), |it| format!("in the namespace {it:?}"));
             let rest = format!(r#"cannot {verb} resource "{resource}" in API group "" {scope}"#);
             return failure(403, &format!(r#"{path} is forbidden: User "ann" {rest}"#));
         }
-        let all = if resource == "nodes" { &self.nodes } else { &self.pods };
+        let all = match &*resource {
+            "nodes" => &self.nodes,
+            "jobs" => &self.jobs,
+            _ => &self.pods,
+        };
+        let mut live = self.live.as_ref().map(|world| world.lock().unwrap());
         let mut objects = all.iter().filter(|it| namespace.is_none_or(|name| it["metadata"]["namespace"] == name));
         match parts {
+            ["", "version"] => Some((200, "{}".into())),
+            ["events", name] => match live.and_then(|world| world.posted_event(name)) {
+                Some(event) => Some((200, event.to_string())),
+                None => failure(404, "not found"),
+            },
+            ["pods", name] if verb == "patch" => {
+                for (key, value) in patch.unwrap()["metadata"]["annotations"].as_object().unwrap() {
+                    live.iter_mut().for_each(|world| world.annotate(name, key, value.clone()));
+                }
+                Some((200, "{}".into()))
+            }
             ["nodes" | "pods"] => {
                 let (labels, fields) = (term("labelSelector"), term("fieldSelector"));
                 let chosen = objects.filter(|it| {

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::flavor::*;
 pub use self::world::*;
 use super::TOKIO;
-use super::cri::Cri;
+use super::cri::{Cri, uid_of};
 use super::process::{Daemon, Ran, at_once, product, run};
 
 type Shared = Arc<Mutex<World>>;
@@ -99,6 +99,15 @@ impl Sim {
     /// It looks five times a second.
     pub fn daemon(&self, arguments: &str) -> Daemon {
         Daemon::start(&mut self.command(&format!("run --set gc.interval=200ms {arguments}")), None)
+    }
+
+    /// The same in the pod `ops/NAME`, on which it takes orders.
+    pub fn daemon_in_pod(&self, name: &str, arguments: &str) -> Daemon {
+        if !self.world().pods.contains_key(name) {
+            self.world().add(name, Pod { namespace: "ops", ..Pod::live() });
+        }
+        let mut command = self.command(&format!("run --set gc.interval=200ms {arguments}"));
+        Daemon::start(command.env("BILGEPUMP_POD_UID", uid_of(name)), None)
     }
 
     pub fn journal(&self) -> Vec<serde_json::Value> {

@@ -266,6 +266,18 @@ impl World {
         self.announce("MODIFIED", pod);
     }
 
+    /// With a null `value` it takes the annotation away.
+    pub fn annotate(&mut self, name: &str, key: &str, value: impl Into<Value>) {
+        self.modify(name, |pod| {
+            pod["metadata"]["annotations"][key] = value.into();
+            pod["metadata"]["annotations"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        });
+    }
+
+    pub fn posted_event(&self, name: &str) -> Option<Value> {
+        self.posted_events.iter().map(|(_, event)| event).find(|event| event["metadata"]["name"] == name).cloned()
+    }
+
     pub fn delete(&mut self, name: &str) {
         self.announce("DELETED", self.pods[name].clone());
     }

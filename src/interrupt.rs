@@ -4,17 +4,19 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub struct Interrupt([Signal; 2]);
+/// By default it catches nothing.
+#[derive(Default)]
+pub struct Interrupt(Option<[Signal; 2]>);
 
 impl Interrupt {
     /// From here on, neither signal ends the process.
     pub fn catch() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self(Some([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?])))
     }
 
     /// Gives `None` if a signal comes first, or has come since the last call.
     pub async fn unless<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        let [interrupt, terminate] = &mut self.0;
+        let Some([interrupt, terminate]) = &mut self.0 else { return Some(work.await) };
         tokio::select! {
             biased;
             _ = interrupt.recv() => None,

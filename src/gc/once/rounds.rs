@@ -1,0 +1,159 @@
+//! Passes and their removals, until nothing more is due.
+
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+use tracing::warn;
+
+use super::summary::Tally;
+use crate::cluster::PodLister;
+use crate::config::{Config, Sources, removes_more};
+use crate::cri::ErrorKind;
+use crate::gc::policy::CRITICAL;
+use crate::gc::sweep::{End, Outcome, Sweeper};
+use crate::gc::{Collector, EventQueue, Pass, Relist};
+use crate::interrupt::Interrupt;
+use crate::model::Bytes;
+use crate::text::{causes, count};
+
+/// A long sweep stops to look again this often, well before its proof runs out.
+const ROUND: Duration = Duration::from_mins(1);
+/// Rounds that may pass without a removal, as when the daemon holds the last pods.
+const IDLE_ROUNDS: u32 = 10;
+/// When this many pods in a row time out, the fault is not theirs, and each further one would take as long.
+const TIMEOUTS: usize = 4;
+/// Giving pods up leaves a list just under the cap, and their owners replace them. So the sweep stays this long, to
+/// collect the others as kubelet sees them end.
+const AFTER_GIVING_UP: Duration = Duration::from_mins(1);
+/// How often a sweep looks for a new keep rule.
+const REREAD: Duration = Duration::from_millis(500);
+const INTERRUPTED: &str = "it was interrupted";
+pub const ABANDONED: &str = "it was interrupted twice; the next sweep resumes the pods that were in flight";
+
+pub struct Rounds<'a> {
+    sources: &'a Sources,
+    config: &'a Config,
+    interrupt: &'a mut Interrupt,
+    bar: &'a ProgressBar,
+    sweeper: Sweeper,
+    timeouts_in_a_row: usize,
+    gave_up_at: Option<Instant>,
+    pub tally: Tally,
+    pub events: EventQueue,
+    /// The lists' sizes at the last look, less what has gone since.
+    pub left: Bytes,
+}
+
+impl<'a> Rounds<'a> {
+    pub fn new(
+        sources: &'a Sources,
+        config: &'a Config,
+        interrupt: &'a mut Interrupt,
+        bar: &'a ProgressBar,
+        left: Bytes,
+    ) -> Self {
+        let (sweeper, tally, events) = Default::default();
+        Self { sources, config, interrupt, bar, sweeper, timeouts_in_a_row: 0, gave_up_at: None, tally, events, left }
+    }
+
+    /// Leaves the last look in `pass`. An error says what cut the sweep short.
+    pub async fn run(
+        &mut self,
+        collector: &mut Collector,
+        pods: &mut PodLister,
+        pass: &mut Pass,
+    ) -> Result<(), String> {
+        let mut idle = 0;
+        loop {
+            let (planned, records) = (pass.plan.removals.len(), self.tally.records());
+            let due: usize = pass.plan.removals.iter().map(|removal| removal.removable.records().record_count()).sum();
+            self.bar.set_length((records + due) as u64);
+            let tidy = self.round(pass, pods).await? && pass.inventory.gap().is_none();
+            if planned == 0 && !self.waits_for_kubelet() {
+                return Ok(());
+            } else if planned == 0 {
+                tokio::time::sleep(REREAD).await;
+            } else if self.tally.records() == records {
+                idle += 1;
+                tokio::time::sleep(Duration::from_millis(100) * idle).await;
+            }
+            // This look also measures what the sweep has really left.
+            let look = self
+                .interrupt
+                .unless(collector.pass(self.config, pods, Relist::Always, self.tally.failed_pods()))
+                .await;
+            *pass = look.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
+            self.left = pass.inventory.bytes();
+            if tidy && planned > 0 && !self.left.over_cap() && !self.waits_for_kubelet() {
+                return Ok(());
+            }
+            if let (IDLE_ROUNDS.., due @ 1..) = (idle, pass.plan.removals.len()) {
+                let due = count(due, "pod");
+                return Err(format!("{due} still due, but changing or held by another bilgepump; sweep again"));
+            }
+        }
+    }
+
+    fn waits_for_kubelet(&self) -> bool {
+        self.gave_up_at.is_some_and(|at| at.elapsed() < AFTER_GIVING_UP) && self.left.largest() > CRITICAL
+    }
+
+    /// Returns whether all of it went as planned. Even when it is cut short, the pods in flight finish
+    /// and reach the journal, unless a second signal comes.
+    async fn round(&mut self, pass: &Pass, pods: &mut PodLister) -> Result<bool, String> {
+        let (began, mut tidy) = (Instant::now(), true);
+        let (mut settings_read, mut stop) = (began, self.overruled());
+        self.tally.note_journal(pass.begin_sweep(&mut self.sweeper, pods).err());
+        loop {
+            if settings_read.elapsed() >= REREAD {
+                (settings_read, stop) = (Instant::now(), stop.or_else(|| self.overruled()));
+            }
+            if stop.is_some() || began.elapsed() > ROUND {
+                self.sweeper.cancel();
+                tidy = false;
+            }
+            match self.interrupt.unless(tokio::time::timeout(REREAD, self.sweeper.next())).await {
+                Some(Ok(Some(outcome))) => {
+                    tidy &= matches!(outcome.end, End::Done);
+                    stop = stop.or(self.note(outcome));
+                }
+                Some(Ok(None)) => return stop.map_or(Ok(tidy), Err),
+                Some(Err(_time_to_reread)) => {}
+                None if stop.as_deref() == Some(INTERRUPTED) => return Err(ABANDONED.into()),
+                None => {
+                    stop = Some(INTERRUPTED.into());
+                    self.bar.suspend(|| warn!("finishing the pods in flight; interrupt again to leave them"));
+                }
+            }
+        }
+    }
+
+    /// Returns why the sweep should stop, if this outcome shows that it should.
+    fn note(&mut self, outcome: Outcome) -> Option<String> {
+        self.bar.inc(outcome.records() as u64);
+        self.left = self.left.less(outcome.freed);
+        if outcome.removed_early() {
+            self.events.add(&outcome.pod.namespace, outcome.reason, outcome.age, Instant::now());
+        }
+        if outcome.gave_up() {
+            self.gave_up_at = Some(Instant::now());
+        }
+        let timed_out = matches!(&outcome.end, End::Failed(error) if error.kind == ErrorKind::Timeout);
+        self.timeouts_in_a_row = if timed_out { self.timeouts_in_a_row + 1 } else { 0 };
+        let stop = match &outcome.end {
+            End::Unwatched(why) => Some(format!("a pod may have been marked to stay unseen: {why}")),
+            _ if self.timeouts_in_a_row >= TIMEOUTS && !self.left.over_cap() => {
+                Some("one pod after another times out, as when the CNI hangs; mend that, and sweep again".into())
+            }
+            _ => None,
+        };
+        self.tally.add(outcome);
+        stop
+    }
+
+    /// Whether the files now keep more than the settings that this sweep began with.
+    fn overruled(&self) -> Option<String> {
+        let now = self.sources.read().load().ok()?.config;
+        removes_more(&now, self.config).then(|| "the settings have changed, and may keep more; sweep again".into())
+    }
+}

@@ -1,0 +1,108 @@
+//! The settings, the first look, and then the dry run or the rounds.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use tracing::warn;
+
+use super::rounds::{ABANDONED, Rounds};
+use super::summary::Summary;
+use crate::cluster::PodLister;
+use crate::config::{Config, Pause, ProofMode, Sources};
+use crate::gc::{Collector, Pass, Relist, post_events, post_given_up};
+use crate::interrupt::Interrupt;
+use crate::logging::Reminder;
+use crate::node::Access;
+use crate::text::age;
+
+/// How long the tenants' events may hold up the result.
+const TELLING: Duration = Duration::from_secs(5);
+
+pub struct Swept {
+    pub summary: Summary,
+    pub config: Config,
+    /// The last look at the node.
+    pub pass: Pass,
+}
+
+/// `agent_s_pause` is why the node's agent removes nothing, if it does not. `bar` counts records.
+pub async fn sweep_once(
+    sources: &Sources,
+    agent_s_pause: Option<Pause>,
+    access: &Access,
+    mut interrupt: Interrupt,
+    bar: &ProgressBar,
+) -> Result<Swept> {
+    let untouched = || anyhow!("interrupted before anything was removed");
+    let (config, asked_for_dry_run) = interrupt.unless(settled_settings(sources)).await.ok_or_else(untouched)??;
+    if let Some(pause) = config.pause.as_ref().filter(|_| !config.gc.dry_run) {
+        bail!("{pause}; to sweep anyway, add --set gc.enabled=true");
+    }
+    config.warnings().for_each(|warning| warn!("{warning}"));
+    bar.enable_steady_tick(Duration::from_millis(200));
+    let connector = access.connector(&config.kubelet);
+    let (mut collector, mut pods) = (Collector::new(access.clone()), PodLister::new(connector.clone()));
+    let look = collector.pass(&config, &mut pods, Relist::Always, HashSet::new());
+    let mut pass = interrupt.unless(look).await.ok_or_else(untouched)??;
+    let before = pass.inventory.bytes();
+    if config.gc.dry_run {
+        bar.finish_and_clear();
+        let mut summary = Summary::of_dry_run(&pass);
+        if let Some(pause) = config.pause.as_ref().filter(|_| !asked_for_dry_run) {
+            let (why, command) = (format!("nothing was removed, because {pause}"), config.sweep_command());
+            match before.over_cap() {
+                true => summary.problems.push(format!("the node is over the cap and {why}; `{command}` rescues it")),
+                false => warn!("{why}; `{command}` removes"),
+            }
+        }
+        return Ok(Swept { summary, config, pass });
+    }
+
+    bar.set_style(ProgressStyle::with_template("Removing {wide_bar} {pos}/{len} records, {eta} left")?);
+    let mut rounds = Rounds::new(sources, &config, &mut interrupt, bar, before);
+    let cut_short = rounds.run(&mut collector, &mut pods, &mut pass).await.err();
+    let Rounds { tally, events, left, .. } = rounds;
+    bar.finish_and_clear();
+    if config.gc.proof == ProofMode::Api && cut_short.as_deref() != Some(ABANDONED) {
+        let given_up = tally.given_up.iter().map(|pod| post_given_up(connector.clone(), pod.clone()));
+        let given_up = futures_util::future::join_all(given_up);
+        let posts = futures_util::future::join(given_up, post_events(connector.clone(), events.take_last()));
+        if let Some(Err(_)) = interrupt.unless(tokio::time::timeout(TELLING, posts)).await {
+            warn!("cannot tell every namespace of its early removals: no answer in {TELLING:?}");
+        }
+    }
+    if let Some(error) = &tally.journal_error {
+        warn!("the journal misses some of these removals: {error}");
+    }
+    let mut summary = Summary::new(&pass, [before, left], tally, cut_short);
+    summary.add_next_steps(&pass, agent_s_pause);
+    Ok(Swept { summary, config, pass })
+}
+
+/// The settings once they have settled, and whether the command line asks for a dry run.
+async fn settled_settings(sources: &Sources) -> Result<(Config, bool)> {
+    let (mut seen, mut since, mut said) = (sources.read(), Instant::now(), Reminder::default());
+    loop {
+        let loaded = seen.load()?;
+        let settle_time = loaded.config.gc.settle_time;
+        // The clock may have been set back, so the files' own times must not be the only way out.
+        let unsettled = sources.unsettled(&loaded.config).filter(|_| since.elapsed() < settle_time);
+        if let Some(why) = said.due(unsettled.as_ref()) {
+            warn!(
+                "{why}, and may be in the middle of a save; waiting until it has stood for {}, which \
+                 --set gc.settle_time=0s skips",
+                age(settle_time)
+            );
+        }
+        if unsettled.is_some() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        match sources.read() {
+            now if now != seen => (seen, since) = (now, Instant::now()),
+            _ if unsettled.is_some() => {}
+            _ => return Ok((loaded.config.clone(), loaded.is_from_a_flag("gc.dry_run"))),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The chart's admission policy, on a real API server.
+
+use serde_json::{Value, json};
+
+use crate::chart::objects;
+use crate::support::cluster::{Cluster, container, pod, task};
+use crate::support::node::ROOT;
+use crate::support::{filler, until};
+
+const APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+fn policy(flags: &str) -> Vec<Value> {
+    let is_policy = |it: &Value| it["kind"].as_str().is_some_and(|kind| kind.starts_with("ValidatingAdmissionPolicy"));
+    objects(flags).into_iter().filter(is_policy).collect()
+}
+
+fn annotated(annotations: Value) -> Value {
+    let mut pod = task("large", "true");
+    pod["metadata"]["annotations"] = annotations;
+    // It waits for a node that does not exist.
+    pod["spec"]["nodeName"] = "n2".into();
+    pod
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_policy_is_left_out_where_it_is_not_wanted_or_not_served() {
+    assert_eq!(policy("").len(), 2);
+    for flags in ["--set admission.action=", "--kube-version 1.29.9", "--api-versions v1/Pod"] {
+        assert!(policy(flags).is_empty(), "{flags}");
+    }
+    assert_eq!(policy("--kube-version 1.30.2-eks-1 --set admission=null").len(), 2);
+}
+
+#[test]
+#[ignore = "real node"]
+fn a_large_pod_draws_a_warning_or_a_refusal_when_it_is_made_and_without_that_api_the_chart_says_so() {
+    let cluster = Cluster::up("1.6");
+    let create = |pod: &Value| cluster.try_kubectl("create --dry-run=server --validate=false -f -", &pod.to_string());
+    let install = |flags: &str| {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": policy(flags)});
+        cluster.try_kubectl("apply -f -", &list.to_string()).ok();
+    };
+    let large = annotated(json!({"small": "x", "example.com/script": filler(200_000)}));
+    let mut earlier = large.clone();
+    earlier["metadata"]["name"] = "earlier".into();
+    cluster.create(&[earlier]);
+
+    install("");
+    until("the policy counts", || create(&large).stderr.contains("Warning"));
+    create(&large).ok().says("example.com/script, with 195 KiB").says("ConfigMap").says("134 KiB each");
+    create(&annotated(json!({APPLIED: filler(200_000)}))).ok().says("kubectl apply --server-side");
+    create(&annotated(json!({"example.com/notes": "é".repeat(100_000)}))).ok().says("195 KiB");
+    let mut labelled = annotated(Value::Null);
+    labelled["metadata"]["labels"] = (0..2000).map(|number| (format!("key-{number}"), "x".repeat(63))).collect();
+    create(&labelled).ok().says("labels and annotations");
+    let containers = Vec::from_iter((0..100).map(|number| container(&format!("c{number}"), "true")));
+    create(&pod("many", "Always", &containers)).ok().says("too many containers");
+    let mirror = annotated(json!({"kubernetes.io/config.mirror": "1", "example.com/script": filler(200_000)}));
+    let modest = annotated(json!({"example.com/script": filler(20_000)}));
+    for pod in [&task("bare", "true"), &modest, &mirror] {
+        assert_eq!(create(pod).ok().stderr, "");
+    }
+
+    install("--set admission.action=Deny,admission.maxPods=1000");
+    until("the new policy counts", || create(&modest).code == Some(1));
+    create(&large).exits(1).says("denied").says("example.com/script");
+    [&task("bare", "true"), &mirror].into_iter().for_each(|pod| drop(create(pod).ok()));
+    assert_eq!(cluster.kubectl("label pod earlier team=a").stderr, "");
+    let checked = cluster.get("validatingadmissionpolicy bilgepump-pod-size");
+    assert!(checked["status"]["typeChecking"]["expressionWarnings"].is_null(), "{checked}");
+
+    let broken =
+        r#"[{"op":"replace","path":"/spec/validations/0/expression","value":"variables.labels['absent']==''"}]"#;
+    cluster.kubectl(&format!("patch validatingadmissionpolicy bilgepump-pod-size --type json -p {broken}"));
+    until("an error of the policy's own lets the pod in", || create(&large).code == Some(0));
+
+    let helm = "helm --kubeconfig /etc/kubernetes/admin.conf install --dry-run=server another";
+    let chart = || cluster.sh(&format!("{helm} {ROOT}/deploy/chart"));
+    let has = |said: String| ["kind: ValidatingAdmissionPolicy", "has left out"].map(|words| said.contains(words));
+    assert_eq!(has(chart()), [true, false]);
+    cluster.start(
+        "apiserver",
+        &[
+            "--runtime-config=admissionregistration.k8s.io/v1/validatingadmissionpolicies=false",
+            "--disable-admission-plugins=ValidatingAdmissionPolicy",
+        ],
+    );
+    until("the API server is ready", || cluster.try_kubectl("get --raw /readyz", "").code == Some(0));
+    assert_eq!(has(chart()), [false, true]);
+}
