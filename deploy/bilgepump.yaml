@@ -38,7 +38,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # Kubelet's eviction thresholds, which decide when collected pods' logs go.
   - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
-  # The Node's events, and those that tell a namespace that its pods went early.
+  # The Node's events, those that tell tenants what they have lost, and the answers to a rescue.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 # Source: bilgepump/templates/viewer.yaml
@@ -127,6 +127,9 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # An order to sweep counts only on this very pod.
+            - name: BILGEPUMP_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/containerd.sock}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
           # The host port also keeps a second agent off the node.
@@ -171,3 +174,65 @@ spec:
         - {name: pod-logs, hostPath: {path: "/var/log/pods", type: Directory}}
         - {name: cluster-config, configMap: {name: bilgepump}}
         - {name: node-config, hostPath: {path: "/etc/bilgepump", type: DirectoryOrCreate}}
+
+---
+# Source: bilgepump/templates/admission.yaml
+# No agent can remove a live pod safely, so only admission keeps live pods from sinking a node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bilgepump-pod-size
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    # Its static pod runs whether or not the mirror is let in.
+    - name: not-a-mirror-pod
+      expression: '!("kubernetes.io/config.mirror" in object.metadata.?annotations.orValue({}))'
+  variables:
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    # A sandbox carries all of its pod's labels and annotations, and the list adds up to 11 bytes to each.
+    - name: sandboxBytes
+      expression: >-
+        660 + variables.annotations.map(key, size(key) + size(bytes(variables.annotations[key])) + 11).sum()
+        + variables.labels.map(key, size(key) + size(variables.labels[key]) + 11).sum()
+    # Kubelet keeps a container's last attempt beside the one that runs.
+    - name: containerBytes
+      expression: >-
+        (size(object.spec.containers) + size(object.spec.?initContainers.orValue([])))
+        * (object.spec.restartPolicy == "Never" ? 750 : 1500)
+    - name: largestBytes
+      expression: (variables.annotations.map(key, size(bytes(variables.annotations[key]))) + [0]).max()
+    - name: largest
+      expression: variables.annotations.filter(key, size(bytes(variables.annotations[key])) == variables.largestBytes)
+  validations:
+    - expression: variables.sandboxBytes <= 137268
+      message: This pod's labels and annotations are too large, since a node's 110 pods may take 134 KiB each, or kubelet could not list them.
+      messageExpression: >-
+        "This pod's labels and annotations take " + string(variables.sandboxBytes / 1024) + " KiB, but a node's 110 pods may take 134 KiB each, or kubelet could not list them. "
+        + "The largest annotation is " + variables.largest[0] + ", with " + string(variables.largestBytes / 1024) + " KiB. "
+        + (variables.largest[0] == "kubectl.kubernetes.io/last-applied-configuration"
+        ? "Use kubectl create or kubectl apply --server-side for the pod, or for the run that copies it to its pods."
+        : "Move that text into a ConfigMap or a file.")
+    - expression: variables.containerBytes <= 137268
+      message: This pod has too many containers, since a node's 110 pods may take 134 KiB each, or kubelet could not list them. Split it into several pods.
+---
+# Source: bilgepump/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bilgepump-pod-size
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+spec:
+  policyName: bilgepump-pod-size
+  validationActions: [Warn]

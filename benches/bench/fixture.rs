@@ -1,8 +1,10 @@
 //! A real containerd with 23,040 exited containers, at 105% of the cap. Its root is kept under `target/`.
 
 use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use crate::support::cri::Shape;
+use crate::support::cri::{Cri, Shape};
 use crate::support::node::{Node, SOCKET};
 use crate::support::sim::{CRI_O, Pod, Sim};
 use crate::support::{CAP, TOKIO};
@@ -75,4 +77,19 @@ pub fn api(node: &Node, pods: usize) -> Sim {
     sim.stop_runtime();
     std::os::unix::fs::symlink(node.path(SOCKET), sim.path("cri.sock")).unwrap();
     sim
+}
+
+/// Lists once a second, as kubelet does, while `more` holds. Gives each round's seconds.
+pub fn like_kubelet(cri: &Cri, mut more: impl FnMut(Instant, Option<usize>) -> bool) -> Vec<f64> {
+    let mut rounds = Vec::new();
+    loop {
+        cri.sandboxes().unwrap();
+        let began = Instant::now();
+        let listed = cri.containers().ok().map(|containers| containers.len());
+        rounds.push(began.elapsed().as_secs_f64());
+        if !more(began, listed) {
+            return rounds;
+        }
+        sleep(Duration::from_secs(1).saturating_sub(began.elapsed()));
+    }
 }

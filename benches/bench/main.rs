@@ -13,6 +13,7 @@ mod fleet;
 mod memory;
 mod outages;
 mod pin;
+mod rescue;
 mod runtime;
 mod soak;
 
@@ -25,9 +26,12 @@ static MISSED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 fn main() -> ExitCode {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 13] = [
+    let parts: [(&str, fn()); 16] = [
         ("containerd-1.6", || runtime::run("1.6")),
         ("containerd-2", || runtime::run("2")),
+        ("rescue-1.6", || rescue::run("1.6")),
+        ("rescue-1.7", || rescue::run("1.7")),
+        ("rescue-2", || rescue::run("2")),
         ("node", agent::on_an_ordinary_node),
         ("simulated", agent::at_scale),
         ("usual", agent::with_the_usual_shape),
@@ -71,7 +75,7 @@ fn row(what: &str, baseline: &str, ours: &str, (result, unit): (f64, &str), targ
         Target::AtMost(most) => format!("≤ {most}{unit}: {}", verdict(result <= most)),
         Target::None => String::new(),
     };
-    println!("| {what} | {baseline} | {ours} | {result:.1}{unit} | {target} |");
+    println!("| {what} | {baseline} | {ours} | {result:.2}{unit} | {target} |");
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {

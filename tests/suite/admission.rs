@@ -49,7 +49,10 @@ fn a_large_pod_draws_a_warning_or_a_refusal_when_it_is_made_and_without_that_api
     install("");
     until("the policy counts", || create(&large).stderr.contains("Warning"));
     create(&large).ok().says("example.com/script, with 195 KiB").says("ConfigMap").says("134 KiB each");
-    create(&annotated(json!({APPLIED: filler(200_000)}))).ok().says("kubectl apply --server-side");
+    // Plain `create` would rewrite this annotation.
+    let applied = annotated(json!({APPLIED: filler(200_000)})).to_string();
+    let raw = "create --raw /api/v1/namespaces/default/pods?dryRun=All -f -";
+    cluster.try_kubectl(raw, &applied).ok().says("kubectl apply --server-side");
     create(&annotated(json!({"example.com/notes": "é".repeat(100_000)}))).ok().says("195 KiB");
     let mut labelled = annotated(Value::Null);
     labelled["metadata"]["labels"] = (0..2000).map(|number| (format!("key-{number}"), "x".repeat(63))).collect();

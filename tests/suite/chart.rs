@@ -129,10 +129,15 @@ fn the_released_values_render_what_they_did_but_for_the_changes_that_are_meant()
         then.get_mut("ClusterRole/bilgepump").unwrap()["rules"].as_array_mut().unwrap().extend([configz, events]);
         // The viewers' roles are new.
         now.remove("ClusterRole/bilgepump-viewer").and(now.remove("Role/bilgepump-viewer")).unwrap();
+        // So is admission, which has tests of its own.
+        now.retain(|name, _| !name.starts_with("ValidatingAdmissionPolicy"));
         for set in then.values_mut().filter(|object| object["kind"] == "DaemonSet") {
             let container = &mut set["spec"]["template"]["spec"]["containers"][0];
             // The pods' logs are writable.
             container["volumeMounts"][2].as_object_mut().unwrap().remove("readOnly").unwrap();
+            // The agent knows its own pod.
+            let uid = json!({"name": "BILGEPUMP_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}});
+            container["env"].as_array_mut().unwrap().insert(1, uid);
             // The agent needs less memory.
             if let Some(limit) = container.pointer_mut("/resources/limits/memory") {
                 *limit = "256Mi".into();

@@ -175,7 +175,8 @@ fn a_sweep_outlives_a_restart_of_containerd_kubelet_and_the_api_server_and_a_bro
 #[ignore = "real node"]
 fn while_the_cni_hangs_the_containers_go_first_and_the_sandboxes_follow_once_it_is_back() {
     let node = Node::with_containerd("1.6");
-    node.cri().fill(0..24, Shape { containers: 2, container_padding: 500_000, sandbox_padding: 0 });
+    let shape = Shape { containers: 2, container_padding: 500_000, sandbox_padding: 0 };
+    node.cri().fill_on(k8s_cri::v1::NamespaceMode::Pod, 0..24, shape);
     assert!(node.cri().containers().is_err());
     let lock = std::fs::File::open(node.path("/var/lib/cni/networks/pods/lock")).unwrap();
     lock.lock().unwrap();

@@ -382,10 +382,11 @@ fn an_agent_that_is_too_old_gets_one_error() {
     fleet.add_scripted("n1", &format!(r#"case $1 in history) echo '{{"entries": []}}' ;; *) {refusal}; esac"#));
     fleet.objects().pages.insert("agent-n1".into(), Some("bilgepump_list_limit_bytes 16777216\n".into()));
     fleet.objects().pods[0]["spec"]["containers"][0]["env"] = json!([]);
-    for command in ["why job --node n1", "logs job --node n1", "history --node n1", "rescue n1"] {
+    for command in ["why job --node n1", "logs job --node n1", "history --node n1"] {
         let said = fleet.plugin(command).exits(1).stderr;
         assert_eq!(said, "error: on n1: the agent is too old for this plugin; upgrade it\n");
     }
+    fleet.plugin("rescue n1").exits(1).says("too old").says("exec agent-n1 -- bilgepump sweep");
     assert_eq!(fleet.plugin("nodes -o json").exits(1).says("upgrade it").json()["nodes"][0]["agent"], "too_old");
 }
 

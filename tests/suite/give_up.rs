@@ -87,6 +87,7 @@ fn the_daemon_takes_an_annotated_pod_only_over_the_cap_and_only_if_that_is_enoug
     let sim = Sim::new(CRI_O);
     sim.world().add_many("web", 14, Pod { sandbox_padding: 1 << 20, ..Pod::live() });
     let daemon = sim.daemon("");
+    until("it is ready", || daemon.http.is_ready());
     let nothing_goes = || {
         until("the watch has caught up", || Some(sim.world()).is_some_and(|it| it.watched == it.events.len()));
         daemon.http.await_pass();
@@ -173,7 +174,16 @@ fn a_job_survives_its_rescue(containerd: &'static str, values: &str, restart_kub
     let rescued = rescue("--give-up --yes -o json").ok().json();
     let given_up = names(&rescued["given_up"]);
     assert!(cluster.is_ready() && (1..=4).contains(&given_up.len()), "{given_up:?}");
-    cluster.kubectl("wait job/etl --for=condition=Complete --timeout=5m");
+    eprintln!("DBG {rescued}");
+    if cluster.try_kubectl("wait job/etl --for=condition=Complete --timeout=70s", "").code != Some(0) {
+        panic!(
+            "DBG {:?} {} {} {}",
+            cluster.cri().sizes(),
+            cluster.get("job etl")["status"],
+            cluster.kubectl("get pods").stdout,
+            cluster.bilgepump("history").stdout
+        );
+    }
     let starts: u64 = cluster.starts().values().sum();
     assert!((PODS..=PODS + given_up.len() as u64).contains(&starts), "{starts} starts");
     let (journal, events) =

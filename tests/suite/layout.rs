@@ -42,6 +42,8 @@ fn sources() -> Sources {
             let name = path.file_stem().unwrap().to_str().unwrap();
             if path.is_dir() {
                 walk(&path, &format!("{prefix}{name}::"), found);
+            } else if path.ends_with("README.md") {
+                continue;
             } else if !declarations.replace("pub mod", "mod").contains(&format!("#[cfg(test)]\nmod {name};")) {
                 let text = std::fs::read_to_string(&path).unwrap();
                 let lines = text.split("#[cfg(test)]\nmod tests").next().unwrap().lines();

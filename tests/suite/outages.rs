@@ -40,7 +40,7 @@ fn a_sweep_while_kubelet_is_stopped_or_restarted_changes_no_start_and_no_status(
 
 #[test]
 #[ignore = "real node"]
-fn when_pods_that_kubelet_has_not_finished_with_hold_the_bytes_the_advice_brings_the_node_back() {
+fn when_force_deleted_pods_hold_the_bytes_the_runbook_s_steps_bring_the_node_back() {
     let cluster = Cluster::up("1.6");
     cluster.sh("mkfifo /run/shared/gate");
     let job = |number| fat(pod(&format!("job-{number}"), "OnFailure", &[container("main", "cat /host/gate")]));
@@ -56,7 +56,7 @@ fn when_pods_that_kubelet_has_not_finished_with_hold_the_bytes_the_advice_brings
         cluster.sh(": <>/run/shared/gate");
         (0..66).all(|number| !cluster.runs(&format!("job-{number}")))
     });
-    cluster.bilgepump("sweep").exits(1).says("Removed nothing").says("delete them with --force, stop kubelet");
+    cluster.bilgepump("sweep").exits(1).says("Removed nothing").says("--give-up");
 
     let given_up: Vec<String> = (0..12).map(|number| format!("job-{number}")).collect();
     cluster.kubectl(&format!("delete pod --force --wait=false {}", given_up.join(" ")));

@@ -80,7 +80,7 @@ fn with_all_of_state_dir_on_a_stalled_filesystem_it_repairs_the_pin_and_is_not_r
     until("the pin has met the stall", || daemon.process.log().contains("/var/lib/bilgepump does not answer"));
     node.sh(&format!("taskset -a -p -c 0 {}", node.pid_on(PORT)));
     node.await_cpus(PORT, "1");
-    until("it is not ready", || daemon.http.get("/readyz").unwrap().1.contains("the collect thread stands still"));
+    until("it is not ready", || daemon.http.get("/readyz").unwrap().1.contains("thread stands still"));
     assert!(is_healthy(&daemon));
     node.stop("state");
     until("it is ready again", || daemon.http.is_ready());

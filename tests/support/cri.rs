@@ -128,8 +128,13 @@ impl Cri {
 
     /// Makes the dead pods `batch/job-N`. The ids come back sorted.
     pub fn fill(&self, numbers: std::ops::Range<usize>, shape: Shape) -> Made {
-        let pods =
-            stream::iter(numbers).map(|number| self.dead_pod(format!("job-{number}"), shape)).buffer_unordered(4);
+        self.fill_on(v1::NamespaceMode::Node, numbers, shape)
+    }
+
+    /// A pod with a `network` of its own needs the CNI, and is slower to make.
+    pub fn fill_on(&self, network: v1::NamespaceMode, numbers: std::ops::Range<usize>, shape: Shape) -> Made {
+        let config = |number| sandbox_config("batch", &format!("job-{number}"), "api", network);
+        let pods = stream::iter(numbers).map(|number| self.dead_pod(config(number), shape)).buffer_unordered(4);
         let mut made = Made::default();
         for (sandbox, containers) in TOKIO.block_on(pods.collect::<Vec<_>>()) {
             made.sandboxes.push(sandbox);
@@ -140,8 +145,7 @@ impl Cri {
         made
     }
 
-    async fn dead_pod(&self, name: String, shape: Shape) -> (String, Vec<String>) {
-        let mut config = sandbox_config("batch", &name, "api");
+    async fn dead_pod(&self, mut config: v1::PodSandboxConfig, shape: Shape) -> (String, Vec<String>) {
         // A log that cannot be opened makes a container EXITED at its start, without runc's help.
         config.log_directory = "/etc/passwd".into();
         config.annotations.insert("example.com/template".into(), filler(shape.sandbox_padding));
@@ -158,7 +162,7 @@ impl Cri {
 
     /// Runs a pod of one container, as kubelet would from this `source`. Returns its sandbox's id.
     pub fn run_pod(&self, source: &str, [namespace, pod, name]: [&str; 3], image: &str, script: &str) -> String {
-        let config = sandbox_config(namespace, pod, source);
+        let config = sandbox_config(namespace, pod, source, v1::NamespaceMode::Node);
         let container = container_config(&config, name, image, 0);
         let container = v1::ContainerConfig { command: ["sh", "-c", script].map(Into::into).into(), ..container };
         let sandbox = TOKIO.block_on(self.run_sandbox(&config));
@@ -168,7 +172,7 @@ impl Cri {
 
     /// Makes the dead pod `batch/NAME`, whose containers really run. Far slower than `fill`.
     pub fn run_to_end(&self, name: &str, shape: Shape) {
-        let mut config = sandbox_config("batch", name, "api");
+        let mut config = sandbox_config("batch", name, "api", v1::NamespaceMode::Node);
         config.annotations.insert("example.com/template".into(), filler(shape.sandbox_padding));
         let sandbox = TOKIO.block_on(self.run_sandbox(&config));
         let start = |step| {
@@ -212,9 +216,9 @@ impl Cri {
     }
 }
 
-fn sandbox_config(namespace: &str, name: &str, source: &str) -> v1::PodSandboxConfig {
+fn sandbox_config(namespace: &str, name: &str, source: &str, network: v1::NamespaceMode) -> v1::PodSandboxConfig {
     let uid = uid_of(name);
-    let namespace_options = Some(v1::NamespaceOption { network: v1::NamespaceMode::Node.into(), ..Default::default() });
+    let namespace_options = Some(v1::NamespaceOption { network: network.into(), ..Default::default() });
     let security_context = Some(v1::LinuxSandboxSecurityContext { namespace_options, ..Default::default() });
     v1::PodSandboxConfig {
         labels: pod_labels(namespace, name, &uid),

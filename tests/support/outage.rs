@@ -163,7 +163,8 @@ pub fn play(cluster: &Cluster, round: usize, outage: Outage, cases: &[Case]) -> 
         twins.0.iter().map(|(_, names)| names.each_ref().map(|name| cluster.cri().records_of(name))).collect::<Vec<_>>()
     };
     let before = records();
-    cluster.bilgepump("sweep --retention 0s").exits((outage != Outage::KubeletStopped).into());
+    let sweep = || cluster.bilgepump("sweep --retention 0s").exits(1).says("held by another bilgepump");
+    sweep();
     let mut removed = 0;
     for ((case, _), (before, after)) in twins.0.iter().zip(before.iter().zip(records())) {
         assert_eq!(before[1], after[1], "the twin of {case:?} was touched");
@@ -174,7 +175,7 @@ pub fn play(cluster: &Cluster, round: usize, outage: Outage, cases: &[Case]) -> 
     drop(ballast);
     match outage {
         Outage::KubeletStopped => cluster.start("kubelet", &[]),
-        _ => drop(cluster.bilgepump("sweep --retention 0s").ok()),
+        _ => drop(sweep()),
     }
     cluster.run_probe();
     (twins, removed)

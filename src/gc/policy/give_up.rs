@@ -64,7 +64,7 @@ pub fn fewest(mut pods: Vec<&Unfinished>, mut left: Bytes) -> Vec<&Unfinished> {
         left = if is_needed { left } else { left + pod.frees };
         is_needed
     });
-    chosen.reverse();
+    chosen.sort_by_key(|it| (it.loss(), &it.pod.name.namespace, &it.pod.name.name));
     chosen
 }
 

@@ -46,6 +46,8 @@ impl Interface {
         let program = if command.starts_with("kubectl") { plugin() } else { product() };
         let help = run(Command::new(program).env_clear().args(command.split(' ').skip(1)).arg("--help")).ok().stdout;
         let (mut section, mut subject) = ("", String::new());
+        // What the help calls a switch's value is no part of the interface.
+        let help = help.replace("[=<BOOL>]", "[=<VALUE>]");
         for line in help.lines().filter(|line| !line.is_empty()) {
             let (text, indent) = (line.trim(), line.len() - line.trim_start().len());
             let between = |start: &str, end: char| Some(text.split_once(start)?.1.split_once(end)?.0);

@@ -15,7 +15,13 @@ const SILENCE: Duration = LIFETIME.saturating_add(Duration::from_secs(10));
 
 /// Has the agent sweep with these settings, and gives its summary.
 pub async fn sweep(fleet: &Fleet, agent: &Agent, set: Vec<String>) -> Result<Value> {
-    ensure!(agent.takes_orders, AgentError::TooOld);
+    ensure!(
+        agent.takes_orders,
+        "the agent is too old for this plugin, and a sunk node cannot start a newer one; run `kubectl -n {} exec {} -- \
+         bilgepump sweep --set gc.dry_run=false`",
+        agent.namespace,
+        agent.pod
+    );
     let id = OrderId(fastrand::u32(..));
     // Whoever could not read the answer gives no order.
     answer(fleet, agent, &id.outcome_event()).await?;
