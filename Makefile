@@ -3,7 +3,7 @@ export BILGEPUMP_TOOLS ?= $(HOME)/.cache/bilgepump
 
 # A real node needs root. The build does not, so only what was built goes through sudo.
 ifneq ($(shell id -u),0)
-AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP_PATIENCE,BILGEPUMP,BILGEPUMP_BASELINE,BILGEPUMP_TOOLS"'
+AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP_PATIENCE,BILGEPUMP,BILGEPUMP_BASELINE,BILGEPUMP_TOOLS,BILGEPUMP_CRIO,BILGEPUMP_IMAGE,BILGEPUMP_CHART,TEKTON_CRDS"'
 endif
 SCRIPTS = $(shell grep -rIl '^\#!/bin/.*sh' .ci deploy tests/rig tests/support)
 ARCH ?= $(shell dpkg --print-architecture)
@@ -11,6 +11,7 @@ VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 DIST = bilgepump-$(VERSION)-linux-$(ARCH)
 GENERATE = env -u SOURCE_DATE_EPOCH cargo run --locked --quiet -- generate
 WITH_TOOLS = PATH="$(BILGEPUMP_TOOLS)/helm/bin:$(BILGEPUMP_TOOLS)/actionlint/bin:$(BILGEPUMP_TOOLS)/cargo-deny/bin:$$PATH"
+NEEDS = @for it in $(1); do command -v $$it >/dev/null || { echo "$@: $$it is not on PATH; see tests/README.md" >&2; exit 1; }; done
 
 # deploy/README.md explains these.
 REGISTRY ?= localhost
@@ -19,7 +20,7 @@ dist release: export RELEASE_URL ?= $(if $(REPOSITORY),$(REPOSITORY)/releases/do
 dist release: export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
 release: export REVISION ?= $(shell git describe --always --dirty --abbrev=40 --exclude='*' 2>/dev/null)
 
-.PHONY: demo test test-guest lint bench bench-week manifest dist dist-macos release publish
+.PHONY: demo test test-crio test-tekton test-guest lint bench bench-week manifest dist dist-macos release publish
 .PHONY: test-packages test-arm64 test-macos test-reproducible
 
 demo:
@@ -29,6 +30,20 @@ demo:
 
 test: lint
 	cargo $(AS_ROOT) test --locked -- --include-ignored
+
+# The tests that concern a runtime, on a real CRI-O.
+test-crio:
+	$(call NEEDS,crio pinns conmon skopeo)
+	tests/rig/install all
+	BILGEPUMP_CRIO=1 cargo $(AS_ROOT) test --locked --test suite -- --ignored \
+		listing::a_real_runtime simulation:: kubelet::after_a_sweep kubelet::one_sweep give_up::a_job outages::a_sweep \
+		deploy::the_daemon_set logs::logs_ pinning::a_static_pod
+
+test-tekton:
+	$(call NEEDS,controller entrypoint)
+	@test -f "$(TEKTON_CRDS)/300-taskrun.yaml" || { echo "$@: set TEKTON_CRDS to Tekton's config/300-crds" >&2; exit 1; }
+	tests/rig/install cluster
+	cargo $(AS_ROOT) test --locked --bench tekton
 
 # Kubelet and systemd on cgroup v2. It is emulated, and takes five minutes or more.
 test-guest:
@@ -56,7 +71,7 @@ bench-week:
 	cargo bench --locked --bench week
 
 manifest:
-	$(WITH_TOOLS) helm template bilgepump deploy/chart --namespace kube-system >deploy/bilgepump.yaml
+	$(WITH_TOOLS) helm template bilgepump deploy/chart --namespace kube-system --skip-tests >deploy/bilgepump.yaml
 
 # A tree to unpack over /usr/local, and the kubectl plugin with its krew manifest.
 dist:

@@ -52,6 +52,8 @@ metadata:
     app.kubernetes.io/instance: bilgepump
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list]}
+  # With the events below, these say why an agent is not running.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 ---
 # Source: bilgepump/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -78,6 +80,7 @@ metadata:
 rules:
   # RBAC cannot narrow this to the agents: it reaches every pod of the namespace.
   - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
 
 ---
 # Source: bilgepump/templates/daemonset.yaml
@@ -114,6 +117,21 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
+              - key: node-role.kubernetes.io/virtual-node
+                operator: DoesNotExist
       containers:
         - name: bilgepump
           image: "localhost/bilgepump:0.2.0"
@@ -127,10 +145,9 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            # An order to sweep counts only on this very pod.
+            # An order to sweep counts only on this very pod, and only kubelet's runtime runs it.
             - name: BILGEPUMP_POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
-            - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/containerd.sock}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
           # The host port also keeps a second agent off the node.
           ports:
@@ -162,14 +179,15 @@ spec:
               drop: [ALL]
           # A folder that holds other pods' mounts needs HostToContainer, or this pod would keep them alive.
           volumeMounts:
-            - {name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer}
+            - {name: runtime, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /var/lib/bilgepump}
             # Writable, to delete collected pods' logs when their disk is short.
             - {name: pod-logs, mountPath: "/var/log/pods"}
             - {name: cluster-config, mountPath: /etc/bilgepump-cluster, readOnly: true}
             - {name: node-config, mountPath: /etc/bilgepump, readOnly: true}
       volumes:
-        - {name: runtime, hostPath: {path: "/run/containerd", type: Directory}}
+        # A folder, since a runtime that restarts makes a new socket.
+        - {name: runtime, hostPath: {path: "/run", type: Directory}}
         - {name: state, hostPath: {path: /var/lib/bilgepump, type: DirectoryOrCreate}}
         - {name: pod-logs, hostPath: {path: "/var/log/pods", type: Directory}}
         - {name: cluster-config, configMap: {name: bilgepump}}
@@ -225,6 +243,62 @@ spec:
     - expression: variables.containerBytes <= 137268
       message: This pod has too many containers, since a node's 110 pods may take 134 KiB each, or kubelet could not list them. Split it into several pods.
 ---
+# Source: bilgepump/templates/own-node.yaml
+# RBAC cannot narrow the agent's writes to one node. But a pod's token names its node, so admission can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: bilgepump-own-node
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+spec:
+  # It judges no one but the agents.
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
+  matchConditions:
+    # Kubernetes 1.30 and 1.31 can be set to leave the node out of tokens. The agents must still work there.
+    - name: an-agent-on-a-node
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:kube-system:bilgepump"
+        && "authentication.kubernetes.io/node-name" in request.userInfo.?extra.orValue({})
+  variables:
+    - name: node
+      expression: request.userInfo.extra["authentication.kubernetes.io/node-name"][0]
+    - name: isEvent
+      expression: request.resource.resource == "events"
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+    - name: otherConditions
+      expression: >-
+        [variables.before, variables.after].map(node,
+        node.status.?conditions.orValue([]).filter(it, it.type != "ContainerListPressure"))
+  validations:
+    - expression: >-
+        !variables.isEvent || (variables.after.?source.?host.orValue("") == variables.node
+        && variables.after.?source.?component.orValue("") == "bilgepump"
+        && variables.after.?reportingInstance.orValue("") == "" && variables.after.?reportingComponent.orValue("") == "")
+      message: An agent's event must give bilgepump on the agent's own node as its source.
+    - expression: >-
+        !variables.isEvent || variables.after.involvedObject.kind in ["Namespace", "Pod"]
+        || (variables.after.involvedObject.kind == "Node" && variables.after.involvedObject.name == variables.node)
+      message: An agent's event must be about a Namespace, a Pod or the agent's own Node.
+    - expression: variables.isEvent || request.name == variables.node
+      message: An agent may patch only its own Node.
+    # A patch of the status can change a Node's labels too.
+    - expression: >-
+        variables.isEvent || ([[variables.before, variables.after], [variables.after, variables.before]].all(pair,
+        ["metadata", "status"].all(part, pair[0][part].all(key, key in ["conditions", "managedFields"]
+        || (key in pair[1][part] && pair[0][part][key] == pair[1][part][key]))))
+        && size(variables.otherConditions[0]) == size(variables.otherConditions[1])
+        && variables.otherConditions[0].all(it, it in variables.otherConditions[1]))
+      message: An agent may change only the condition ContainerListPressure.
+---
 # Source: bilgepump/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -236,3 +310,16 @@ metadata:
 spec:
   policyName: bilgepump-pod-size
   validationActions: [Warn]
+
+---
+# Source: bilgepump/templates/own-node.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bilgepump-own-node
+  labels:
+    app.kubernetes.io/name: bilgepump
+    app.kubernetes.io/instance: bilgepump
+spec:
+  policyName: bilgepump-own-node
+  validationActions: [Deny]

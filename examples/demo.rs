@@ -13,7 +13,7 @@ const PODS: usize = 90;
 
 fn main() -> std::io::Result<ExitCode> {
     println!("Starting containerd, and running {PODS} batch pods with 200 KB of annotations each...");
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     node.cri().fill(0..PODS, Shape { containers: 2, container_padding: 0, sandbox_padding: 200_000 });
     let sunk = !kubelet_can_list(&node);
 

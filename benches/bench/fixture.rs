@@ -38,14 +38,14 @@ pub fn node(version: &'static str, level: Level) -> Node {
     }
     let node = Node::bare();
     node.sh(&format!("provision runtime; tar -C /var/lib -xf {}", level.archive()));
-    node.start_containerd(version);
+    node.start_runtime(version);
     node
 }
 
 /// On 1.6, which is the quickest at both making and removing. Later versions open its root.
 fn build() {
     eprintln!("Making {} containers, which takes some minutes the first time", PODS * PER_POD);
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     let save = |level: Level| {
         node.stop("containerd");
         node.sh(&format!("tar -C /var/lib -cf {0}.part containerd; mv {0}.part {0}", level.archive()));
@@ -55,12 +55,12 @@ fn build() {
     let padding = 1 + (CAP * 105 / 100 / PODS - node.cri().sizes()[0]) / PER_POD;
     for first in (1..PODS).step_by(160) {
         // containerd leaks two descriptors for each container that fails to start.
-        node.start_containerd("1.6");
+        node.start_runtime("1.6");
         node.cri().fill(first..PODS.min(first + 160), shape(padding));
     }
     save(Level::OverTheCap);
 
-    node.start_containerd("1.6");
+    node.start_runtime("1.6");
     for sandbox in node.cri().sandboxes().unwrap().into_iter().take(PODS * 17 / 105) {
         let request = k8s_cri::v1::RemovePodSandboxRequest { pod_sandbox_id: sandbox.id };
         TOKIO.block_on(node.cri().client().remove_pod_sandbox(request)).unwrap();

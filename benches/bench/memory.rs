@@ -1,4 +1,4 @@
-//! What dead pods cost each containerd in memory, beside the product's estimate: the figures of benches/README.md.
+//! What dead pods cost each runtime in memory, beside the product's estimate: the figures of benches/README.md.
 
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use tonic_prost::ProstCodec;
 
 use crate::support::TOKIO;
 use crate::support::cri::{Cri, Shape};
-use crate::support::node::Node;
+use crate::support::node::{Node, on_cri_o, runtimes};
 use crate::{Target, quantile, row};
 
 /// containerd 2 keeps each event for five minutes, and Go collects garbage at least every two.
@@ -26,7 +26,9 @@ pub fn run() {
     // Each case has a node of its own, so that they all wait at the same time.
     scope(|scope| {
         for (what, pods, shape) in CASES {
-            for version in ["1.6", "1.7", "2"] {
+            // CRI-O makes and removes pods far more slowly.
+            let pods = if on_cri_o() { pods.min(300) } else { pods };
+            for &version in runtimes() {
                 scope.spawn(move || measure(version, what, pods, shape));
             }
         }
@@ -34,9 +36,9 @@ pub fn run() {
 }
 
 fn measure(version: &'static str, what: &str, pods: usize, shape: Shape) {
-    let node = Node::with_containerd(version);
+    let node = Node::with_runtime(version);
     let cri = node.cri();
-    let what = format!("containerd {}, {pods} {what}", cri.version().unwrap());
+    let what = format!("{} {}, {pods} {what}", Node::runtime_service(), cri.version().unwrap());
     // The first pod sets up much that the later ones share.
     cri.run_to_end("first", CASES[0].2);
     remove_all(&cri);
@@ -59,7 +61,8 @@ fn mib(bytes: f64) -> String {
     format!("{:.1} MiB", bytes / f64::from(1 << 20))
 }
 
-/// The median of containerd's anonymous resident bytes after this wait. It is listed each second, as kubelet would.
+/// The median of the runtime's anonymous resident bytes after this wait, and of CRI-O's files in /run. It is listed
+/// each second, as kubelet would.
 fn anonymous_after(node: &Node, wait: Duration) -> f64 {
     let (cri, began, mut samples) = (node.cri(), Instant::now(), Vec::new());
     while began.elapsed() < wait + SAMPLING {
@@ -68,7 +71,9 @@ fn anonymous_after(node: &Node, wait: Duration) -> f64 {
             TOKIO.block_on(list(&cri, call));
         }
         if began.elapsed() > wait {
-            samples.push(node.service("containerd", |process| process.mebibytes("RssAnon")) * f64::from(1 << 20));
+            let resident = node.service(Node::runtime_service(), |process| process.mebibytes("RssAnon"));
+            let files = on_cri_o().then(|| node.sh("df --output=used -B1 /run | tail -1").trim().parse().unwrap());
+            samples.push(resident * f64::from(1 << 20) + files.unwrap_or(0.0));
         }
         sleep(Duration::from_secs(1).saturating_sub(second.elapsed()));
     }

@@ -28,8 +28,9 @@ pools: []
 #      gc: {retention: 1h}
 
 host:
-  # The CRI socket. Its folder is mounted, since a runtime that restarts makes a new socket.
-  runtimeSocket: /run/containerd/containerd.sock
+  # The CRI socket, whose folder is then mounted. If it is empty, /run is mounted, and each agent
+  # finds its node's containerd, CRI-O, cri-dockerd, k3s, RKE2 or k0s there.
+  runtimeSocket: ""
   # Holds the node's own config.toml. Make it empty where /etc is read-only.
   configDir: /etc/bilgepump
 
@@ -44,11 +45,14 @@ pin:
   # Where kubelet keeps its CPU checkpoint, its config file and its drop-ins.
   kubeletDirs: [/var/lib/kubelet, /etc/kubernetes]
 
-# What happens to a new pod that is so large that maxPods of its kind would sink a node: Warn, Deny,
-# or "" for no policy. It needs Kubernetes 1.30.
+# Admission policies, which need Kubernetes 1.30.
 admission:
+  # What happens to a new pod that is so large that maxPods of its kind would sink a node: Warn,
+  # Deny, or "" for no policy.
   action: Warn
   maxPods: 110
+  # Holds each agent's token to its own Node, and to events from its own host.
+  ownNodeOnly: true
 
 # On the host's network. For Prometheus to reach it over IPv6, use "[::]".
 metrics:
@@ -70,8 +74,11 @@ monitoring:
 
 # Where SELinux enforces, spc_t is the type that may use the CRI socket.
 seLinuxType: ""
-# Adds a SecurityContextConstraints object, and makes spc_t the default of seLinuxType.
-openshift: false
+# With auto, these two go by the APIs that the cluster serves. `helm template` needs true or false.
+# This adds a SecurityContextConstraints object, and makes spc_t the default of seLinuxType.
+openshift: auto
+# This adds the ResourceQuota that a system priority class needs outside kube-system.
+gke: auto
 
 # The limit covers many times the pods that it takes to sink a node; see benches/README.md.
 # There is no CPU limit, which would slow a rescue.
@@ -81,7 +88,7 @@ resources:
 
 nodeSelector:
   kubernetes.io/os: linux
-# A node must meet this as well as the terms that the chart adds for pools and the pin.
+# A node must meet this as well as the terms that the chart adds for pools, the pin and virtual nodes.
 affinity: {}
 # Without this one, the taints of a node in trouble would keep its agent off it.
 tolerations:

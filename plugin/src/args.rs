@@ -47,7 +47,8 @@ const SWITCH: &str = "BOOL";
 /// Inspects and rescues the nodes on which bilgepump runs, through kubectl and with no SSH.
 ///
 /// Every command needs the right to list pods, in the whole cluster or in the `--agent-namespace`. `nodes` also
-/// needs list nodes, and get pods/proxy in the agents' namespace. `rescue` needs patch pods and get events there,
+/// needs list nodes, and get pods/proxy in the agents' namespace. It uses create pods/exec there if a port is
+/// closed, and list daemonsets and events to say why an agent is not running. `rescue` needs patch pods and get events there,
 /// and get nodes; `--give-up` adds get and patch pods, and get jobs, where its pods are. The others need get pods
 /// and create pods/exec in the agents' namespace, which is root on the node. `why` and `logs` need get pods in the
 /// pod's namespace, unless you give `--node`, and `logs` needs get pods/log; for a pod that was not collected, those

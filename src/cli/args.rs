@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use bilgepump_common::order::POD_UID_VARIABLE;
 use clap::{Args, Parser, Subcommand};
 use tracing::Level;
 
@@ -220,7 +219,8 @@ pub enum Command {
     /// A file is TOML of up to 1 MiB, in UTF-8 or UTF-16. A pipe is read once, and an empty one is an error.
     ///
     /// The runtime's socket is kubelet's own. If kubelet names none, it is the one that answers among the usual
-    /// paths of containerd, CRI-O, cri-dockerd, k3s, RKE2, k0s and MicroK8s. The node's name is kubelet's
+    /// paths of containerd, CRI-O, cri-dockerd, k3s, RKE2, k0s and MicroK8s. In the chart's pod, it is the one among
+    /// those that runs that pod. The node's name is kubelet's
     /// --hostname-override, else the name in its certificate, else the host name. Kubelet's flags are trusted
     /// only if root runs it, in the host's PID namespace and outside every pod. The API server is reached
     /// directly, whatever HTTPS_PROXY says.
@@ -228,6 +228,12 @@ pub enum Command {
     Config(config::Command),
     /// Print shell completions or the man page
     Generate { what: Artifact },
+    /// Print the metrics that a daemon serves, for a kubectl plugin that cannot reach its port
+    #[command(hide = true)]
+    Metrics { address: String },
+    /// Say for each node that its agent is ready or why not, for `helm test`
+    #[command(hide = true)]
+    Rollout { namespace: String, release: String },
 }
 
 #[derive(Args)]
@@ -298,7 +304,6 @@ impl Cli {
 
     pub fn access(&self) -> Access {
         let kubeconfig = self.options.kubeconfig.clone().filter(|paths| !paths.is_empty());
-        let own_pod = std::env::var(POD_UID_VARIABLE).ok().filter(|uid| !uid.is_empty()).map(Into::into);
-        Access { kubeconfig: kubeconfig.map(PathBuf::from), node_name: self.options.node_name.clone(), own_pod }
+        Access { kubeconfig: kubeconfig.map(PathBuf::from), node_name: self.options.node_name.clone() }
     }
 }

@@ -12,7 +12,8 @@ use tracing::Level;
 use super::args::{Cli, Command};
 use super::output::{Out, Shortcomings};
 use super::why::command as why;
-use super::{config, doctor, generate, history, list, logs, pin, status, sweep};
+use super::{config, doctor, generate, history, list, logs, pin, rollout, status, sweep};
+use crate::cluster::ask_agent;
 use crate::config::Problems;
 use crate::logging::{self, Format};
 use crate::text::causes;
@@ -66,5 +67,10 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Result<Shortcomings> {
         Command::Pin { cpus, undo } => pin::run(&load()?, cpus, undo, out).await,
         Command::Config(command) => config::run(command, &sources, out),
         Command::Generate { what } => generate::run(what, out),
+        Command::Metrics { address } => {
+            out.write_all(ask_agent(&address, "/metrics").await?.as_bytes())?;
+            Ok(Vec::new())
+        }
+        Command::Rollout { namespace, release } => rollout::run(access, &namespace, &release, out).await,
     }
 }

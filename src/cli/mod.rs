@@ -14,6 +14,7 @@ mod logs;
 mod output;
 mod pin;
 mod pod_name;
+mod rollout;
 mod sizes;
 mod status;
 mod sweep;

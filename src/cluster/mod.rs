@@ -1,5 +1,6 @@
 //! The API server: this node's pods, its Node object, and events.
 
+mod agent_port;
 mod certificate;
 mod client;
 mod condition;
@@ -16,6 +17,7 @@ mod resolve;
 mod transport;
 mod watch;
 
+pub use agent_port::ask_agent;
 pub use certificate::ClientCertificate;
 pub use client::{Api, Connector, refused_with};
 pub use configz::configz;

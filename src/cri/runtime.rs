@@ -171,6 +171,9 @@ impl Runtime {
 fn explain(socket: &Path, error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::NotFound => "no such socket; is the runtime running?".into(),
+        io::ErrorKind::PermissionDenied if nix::unistd::geteuid().is_root() => {
+            "permission denied, though this is root; under SELinux, set the chart's seLinuxType=spc_t".into()
+        }
         io::ErrorKind::PermissionDenied => "permission denied; run as root".into(),
         _ if socket.metadata().is_ok_and(|file| !file.file_type().is_socket()) => "it is not a socket".into(),
         io::ErrorKind::ConnectionRefused => "nothing listens there; is the runtime running?".into(),

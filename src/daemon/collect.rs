@@ -17,7 +17,7 @@ use crate::config::{Config, ProofMode};
 use crate::gc::sweep::Sweeper;
 use crate::gc::{Collector, Pass, Relist};
 use crate::model::{Keep, OwnPod};
-use crate::node::Access;
+use crate::node::{Access, own_pod};
 use crate::text::causes;
 
 /// How long the pods in flight get to finish when the daemon stops.
@@ -101,7 +101,7 @@ impl Collection {
 
     async fn pass(&mut self, relist: Relist, config: &Config) -> Event {
         // In a pod the watch also brings orders.
-        match (config.gc.enabled && config.gc.proof == ProofMode::Api) || self.access.own_pod.is_some() {
+        match (config.gc.enabled && config.gc.proof == ProofMode::Api) || own_pod().is_some() {
             true => self.pods.start(self.access.connector(&config.kubelet), config.gc.label_keys()),
             false => self.pods.stop(),
         }

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
-use procfs::net::TcpNetEntries;
+use procfs::net::{TcpNetEntries, TcpNetEntry};
 use procfs::{FromBufReadSI, current_system_info};
 
 use super::root::Host;
@@ -13,8 +13,19 @@ use super::root::Host;
 const LISTEN: &str = "0A";
 
 impl Host {
+    pub fn has_listener(&self, port: u16) -> bool {
+        self.listeners(port).is_ok_and(|listeners| !listeners.is_empty())
+    }
+
     /// An address at which root, and nobody else, listens on this TCP port.
     pub fn root_listener(&self, port: u16) -> Result<SocketAddr> {
+        let listeners = self.listeners(port)?;
+        ensure!(listeners.iter().all(|listener| listener.uid == 0), "another user than root listens on port {port}");
+        let address = listeners.first().with_context(|| format!("nothing listens on port {port}"))?.local_address;
+        Ok(if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, port).into() } else { address })
+    }
+
+    fn listeners(&self, port: u16) -> Result<Vec<TcpNetEntry>> {
         let mut listeners = Vec::new();
         for table in ["tcp", "tcp6"].iter().flat_map(|name| File::open(self.path("/proc/net").join(name))) {
             // The listeners come first, and a busy node has a great many connections after them.
@@ -24,9 +35,7 @@ impl Host {
             listeners.extend(TcpNetEntries::from_buf_read(text.as_bytes(), current_system_info())?.0);
         }
         listeners.retain(|listener| listener.local_address.port() == port);
-        ensure!(listeners.iter().all(|listener| listener.uid == 0), "another user than root listens on port {port}");
-        let address = listeners.first().with_context(|| format!("nothing listens on port {port}"))?.local_address;
-        Ok(if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, port).into() } else { address })
+        Ok(listeners)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use bilgepump_common::order::POD_UID_VARIABLE;
 
 use super::kubeconfig::Credentials;
 use super::kubelet::find_kubelet;
@@ -21,8 +22,6 @@ pub struct Access {
     /// One path, or several joined by `:`.
     pub kubeconfig: Option<PathBuf>,
     pub node_name: Option<String>,
-    /// The pod in which this process runs, if it has been told.
-    pub own_pod: Option<PodUid>,
 }
 
 impl Access {
@@ -52,7 +51,7 @@ impl Access {
             let certificate = credentials.certificate()?;
             (credentials.into_config()?, certificate)
         };
-        Api::new(&config, certificate, self.node_name(&kubelet)?, self.own_pod.clone())
+        Api::new(&config, certificate, self.node_name(&kubelet)?, own_pod())
     }
 
     fn given_credentials(&self) -> Option<Result<Credentials>> {
@@ -76,6 +75,11 @@ impl Access {
         }
         Ok(name)
     }
+}
+
+/// The pod in which this process runs, if it has been told.
+pub fn own_pod() -> Option<PodUid> {
+    std::env::var(POD_UID_VARIABLE).ok().filter(|uid| !uid.is_empty()).map(Into::into)
 }
 
 /// Kubelet gives every pod this variable.

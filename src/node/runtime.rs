@@ -1,15 +1,20 @@
 //! Which runtime is this node's.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
+use super::access::own_pod;
 use super::kubelet::find_kubelet;
 use crate::config::{Config, Limits};
-use crate::cri::Runtime;
+use crate::cri::{Filter, Runtime};
 use crate::host::Host;
+use crate::model::{PodUid, Sandbox, SandboxState};
 
 const USUAL_SOCKETS: [&str; 6] = [
     "/run/containerd/containerd.sock",
@@ -19,6 +24,8 @@ const USUAL_SOCKETS: [&str; 6] = [
     "/run/k0s/containerd.sock",
     "/var/snap/microk8s/common/run/containerd.sock",
 ];
+/// The chart mounts the host's `/run` under this.
+const HOST_IN_A_POD: &str = "/host";
 
 /// Connects to the socket that the settings or kubelet name, and to no other. If neither names one, it finds one
 /// and stays with it for as long as it answers.
@@ -38,9 +45,12 @@ impl Locator {
         {
             return Ok(runtime);
         }
-        let runtime = match find_kubelet(&Host::real(), &config.kubelet).runtime_endpoint() {
-            Some(socket) => kubelets(&socket, limits).await?,
-            None => the_one_that_answers(limits).await?,
+        let runtime = if let Some(pod) = own_pod() {
+            the_one_that_runs(&pod, limits).await?
+        } else if let Some(socket) = find_kubelet(&Host::real(), &config.kubelet).runtime_endpoint() {
+            kubelets(&socket, limits).await?
+        } else {
+            the_one_that_answers(limits).await?
         };
         self.found = Some(runtime.identity().socket.clone().into());
         Ok(runtime)
@@ -60,14 +70,46 @@ async fn kubelets(socket: &Path, limits: Limits) -> Result<Runtime> {
     Runtime::connect(socket, limits).await.context("kubelet's runtime does not answer")
 }
 
-async fn the_one_that_answers(limits: Limits) -> Result<Runtime> {
-    let (mut answered, mut refused, mut files) = (Vec::new(), Vec::new(), Vec::new());
-    for socket in USUAL_SOCKETS.map(Path::new) {
-        match socket.metadata().map(|file| (file.dev(), file.ino())) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            Ok(file) if files.contains(&file) => continue,
-            file => files.extend(file),
+/// Only kubelet's runtime can be running our own pod. All are asked at once, since another may hang.
+async fn the_one_that_runs(pod: &PodUid, limits: Limits) -> Result<Runtime> {
+    let ask = async |socket: PathBuf| {
+        let runtime = Runtime::connect(&socket, limits).await?;
+        let sandboxes = runtime.list::<Sandbox>(Filter::pod(pod)).await?;
+        match sandboxes.iter().any(|sandbox| sandbox.state == SandboxState::Ready) {
+            true => Ok(runtime),
+            false => Err(anyhow!("{} does not run this pod", runtime.identity())),
         }
+    };
+    let mut answers = FuturesUnordered::from_iter(usual_sockets(&[HOST_IN_A_POD, ""]).into_iter().map(ask));
+    let mut passed_over = Vec::new();
+    while let Some(answer) = answers.next().await {
+        match answer {
+            Ok(runtime) => return Ok(runtime),
+            Err(error) => passed_over.push(format!("; {error}")),
+        }
+    }
+    passed_over.sort();
+    bail!(
+        "kubelet's runtime is stopped, or has its socket in an unusual place, which the chart's host.runtimeSocket \
+         must then name{}",
+        passed_over.concat()
+    )
+}
+
+/// Those that may exist under any of these roots, each only once.
+fn usual_sockets(roots: &[&str]) -> Vec<PathBuf> {
+    let all = roots.iter().flat_map(|root| USUAL_SOCKETS.map(|socket| PathBuf::from(format!("{root}{socket}"))));
+    let mut files = HashSet::new();
+    all.filter(|socket| match socket.metadata() {
+        Ok(file) => files.insert((file.dev(), file.ino())),
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
+    })
+    .collect()
+}
+
+async fn the_one_that_answers(limits: Limits) -> Result<Runtime> {
+    let (mut answered, mut refused) = (Vec::new(), Vec::new());
+    for socket in &usual_sockets(&[""]) {
         match Runtime::connect(socket, limits).await {
             Ok(runtime) => answered.push(runtime),
             Err(error) => refused.push(error.to_string()),

@@ -18,6 +18,7 @@ use crate::text::printable;
 const SEARCH_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_mins(1));
 /// How long the result of a search that could not ask every owner is used.
 const PARTIAL_SEARCH_LASTS: Duration = Duration::from_mins(1);
+const PEER_PORT: u16 = 2380;
 
 pub struct Etcd {
     /// The same across restarts and re-creation.
@@ -80,9 +81,10 @@ impl Finder {
         }
         let miss = self.miss.take();
         let on_the_host = candidates.iter().find(|process| !self.has_found && Trust::OnHost.admits(process));
-        let unmanaged = on_the_host.map(unmanaged);
+        let is_hidden = !self.has_found && candidates.is_empty() && host.has_listener(PEER_PORT);
+        let suspicion = on_the_host.map(unmanaged).or(is_hidden.then(hidden));
         let found = match search(host, config, &mut self.locator, candidates).await {
-            Ok(None) => unmanaged.map_or(Ok(None), Err),
+            Ok(None) => suspicion.map_or(Ok(None), Err),
             found => found,
         };
         if matches!(found, Ok(Some(_))) {
@@ -110,6 +112,13 @@ fn unmanaged(process: &Process) -> Refusal {
         "process {} is named etcd, but is in none of the places that are searched, so it will not be touched; \
          if it is this node's etcd, {remedy}",
         process.pid()
+    ))
+}
+
+fn hidden() -> Refusal {
+    Cause::Unknown.because(format!(
+        "something listens on etcd's port {PEER_PORT}, but no process of etcd can be seen from here; Talos hides it from \
+         every pod from 1.14 on"
     ))
 }
 

@@ -1,8 +1,9 @@
-//! The chart's admission policy, on a real API server.
+//! The chart's admission policies, on a real API server.
 
 use serde_json::{Value, json};
 
 use crate::chart::objects;
+use crate::deploy::{apply, await_agent, await_event, load_image, manifest_at_once};
 use crate::support::cluster::{Cluster, container, pod, task};
 use crate::support::node::ROOT;
 use crate::support::{filler, until};
@@ -10,7 +11,7 @@ use crate::support::{filler, until};
 const APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 fn policy(flags: &str) -> Vec<Value> {
-    let is_policy = |it: &Value| it["kind"].as_str().is_some_and(|kind| kind.starts_with("ValidatingAdmissionPolicy"));
+    let is_policy = |it: &Value| it["metadata"]["name"] == "bilgepump-pod-size";
     objects(flags).into_iter().filter(is_policy).collect()
 }
 
@@ -30,6 +31,9 @@ fn the_policy_is_left_out_where_it_is_not_wanted_or_not_served() {
         assert!(policy(flags).is_empty(), "{flags}");
     }
     assert_eq!(policy("--kube-version 1.30.2-eks-1 --set admission=null").len(), 2);
+    let holds_tokens = |flags: &str| objects(flags).iter().any(|it| it["metadata"]["name"] == "bilgepump-own-node");
+    assert!(holds_tokens("--set admission=null") && holds_tokens("--set admission.action="));
+    assert!(!holds_tokens("--set admission.ownNodeOnly=false") && !holds_tokens("--kube-version 1.29.9"));
 }
 
 #[test]
@@ -91,4 +95,62 @@ fn a_large_pod_draws_a_warning_or_a_refusal_when_it_is_made_and_without_that_api
     );
     until("the API server is ready", || cluster.try_kubectl("get --raw /readyz", "").code == Some(0));
     assert_eq!(has(chart()), [false, true]);
+}
+
+#[test]
+#[ignore = "real node"]
+fn an_agent_s_token_speaks_for_its_own_node_alone_and_the_agent_s_own_writes_pass() {
+    let cluster = Cluster::up("1.6");
+    load_image(&cluster);
+    cluster.create(&[json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n2"}})]);
+    let early = "config.gc.max_finished_pods=0,config.gc.min_age=0s,config.gc.interval=1s";
+    apply(&cluster, &manifest_at_once(&format!("--set config.node_condition.enabled=true,{early}")));
+    let pod = await_agent(&cluster, "agent")["metadata"]["name"].take();
+    let bound = format!("--bound-object-kind Pod --bound-object-name {}", pod.as_str().unwrap());
+    let token = cluster.kubectl(&format!("create token bilgepump -n kube-system {bound}")).stdout;
+    let post = |[kind, name, host]: [&str; 3]| {
+        let (object, source) = (json!({"kind": kind, "name": name}), json!({"component": "bilgepump", "host": host}));
+        let event = json!({"metadata": {"generateName": "forged-"}, "involvedObject": object, "source": source});
+        let create = format!("create --token {token} --raw /api/v1/namespaces/default/events -f -");
+        cluster.try_kubectl(&create, &event.to_string())
+    };
+    let patch = |node: &str, patch: Value| {
+        let line = format!("patch node {node} --token {token} --subresource=status --dry-run=server -p {patch}");
+        cluster.try_kubectl(&line, "")
+    };
+    let condition = |kind: &str| json!({"status": {"conditions": [{"type": kind, "status": "Unknown"}]}});
+
+    until("the policy counts", || post(["Node", "n2", "n1"]).code == Some(1));
+    post(["Node", "n2", "n1"]).says("the agent's own Node");
+    post(["Node", "n1", "n2"]).exits(1).says("as its source");
+    post(["Deployment", "web", "n1"]).exits(1).says("must be about");
+    post(["Node", "n1", "n1"]).ok();
+    // Kubectl reads the status before it patches it, which the agent does not.
+    cluster.kubectl("create clusterrole status-reader --verb get --resource nodes/status");
+    cluster
+        .kubectl("create clusterrolebinding status --clusterrole status-reader --serviceaccount kube-system:bilgepump");
+    until("its own condition passes", || patch("n1", condition("ContainerListPressure")).code == Some(0));
+    patch("n2", condition("ContainerListPressure")).exits(1).says("only its own Node");
+    for forged in [
+        condition("Ready"),
+        condition("Invented"),
+        json!({"status": {"conditions": [{"type": "Ready", "$patch": "delete"}]}}),
+        json!({"status": {"allocatable": {"pods": "1"}}}),
+        json!({"status": {"addresses": null}}),
+        json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}}),
+    ] {
+        patch("n1", forged).exits(1).says("only the condition ContainerListPressure");
+    }
+    let checked = cluster.get("validatingadmissionpolicy bilgepump-own-node");
+    assert!(checked["status"]["typeChecking"]["expressionWarnings"].is_null(), "{checked}");
+
+    // With the policy in force, a new agent writes its condition and both kinds of event.
+    let forget = json!({"status": {"conditions": [{"type": "ContainerListPressure", "$patch": "delete"}]}});
+    patch("n1", forget.clone()).ok();
+    cluster.kubectl(&format!("patch node n1 --subresource=status -p {forget}"));
+    cluster.kubectl("rollout restart daemonset bilgepump -n kube-system");
+    cluster.create(&[task("job", "true")]);
+    await_event(&cluster, "EarlyRemovalBegan");
+    await_event(&cluster, "ListsHaveRoom");
+    until("the tenant is told", || cluster.kubectl("get events").stdout.contains("PodsCollectedEarly"));
 }

@@ -19,7 +19,7 @@ pub fn tool(line: &str) -> Ran {
 }
 
 pub fn render(flags: &str) -> Ran {
-    tool(&format!("helm template bilgepump deploy/chart --namespace kube-system {flags}"))
+    tool(&format!("helm template bilgepump deploy/chart --namespace kube-system --skip-tests {flags}"))
 }
 
 pub fn objects(flags: &str) -> Vec<Value> {
@@ -105,6 +105,21 @@ fn only_the_pinning_pod_gets_the_host_s_processes_sys_nice_and_docker() {
     assert_eq!(powers, [[false; 3], [true; 3]]);
 }
 
+fn keep_off_virtual_nodes(pod: &mut Value) {
+    let terms =
+        &mut pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+    if terms.is_null() {
+        *terms = json!([{"matchExpressions": []}]);
+    }
+    for term in terms.as_array_mut().unwrap() {
+        term["matchExpressions"].as_array_mut().unwrap().extend([
+            json!({"key": "eks.amazonaws.com/compute-type", "operator": "NotIn", "values": ["fargate"]}),
+            json!({"key": "type", "operator": "NotIn", "values": ["virtual-kubelet"]}),
+            json!({"key": "node-role.kubernetes.io/virtual-node", "operator": "DoesNotExist"}),
+        ]);
+    }
+}
+
 /// `default.yaml` is what release 0.1.0 rendered. Each patch names its flags in its first line, and
 /// leads from there to what they rendered, less the alerts and the dashboard.
 #[test]
@@ -113,13 +128,16 @@ fn the_released_values_render_what_they_did_but_for_the_changes_that_are_meant()
     let folder = "tests/released/chart";
     let mut cases = vec![(String::new(), file(&format!("{folder}/default.yaml")))];
     // Under --reuse-values, Helm gives the chart none of the defaults that are newer than the release.
-    let newer = "tolerations affinity podLabels priorityClassName updateStrategy pools seLinuxType image.digest";
+    let newer =
+        "tolerations affinity podLabels priorityClassName updateStrategy pools seLinuxType image.digest admission gke";
     cases.push((newer.split(' ').map(|key| format!("--set {key}=null ")).collect(), cases[0].1.clone()));
     for patch in tool(&format!("ls {folder}/*.patch")).ok().stdout.lines() {
         let released = tool(&format!("patch --silent --output=- {folder}/default.yaml {patch}")).ok().stdout;
         cases.push((file(patch).lines().next().unwrap().to_owned(), released));
     }
     for (flags, released) in cases {
+        // The socket is no longer containerd's unless it is named.
+        let flags = format!("-f <(echo 'host: {{runtimeSocket: /run/containerd/containerd.sock}}') {flags}");
         let released = released.replace("bilgepump:0.1.0", concat!("bilgepump:", env!("CARGO_PKG_VERSION")));
         let (mut then, mut now) = (named(serde_saphyr::from_multiple(&released).unwrap()), named(objects(&flags)));
         // Events go to tenants' namespaces too, so that right has moved to the ClusterRole.
@@ -132,6 +150,7 @@ fn the_released_values_render_what_they_did_but_for_the_changes_that_are_meant()
         // So is admission, which has tests of its own.
         now.retain(|name, _| !name.starts_with("ValidatingAdmissionPolicy"));
         for set in then.values_mut().filter(|object| object["kind"] == "DaemonSet") {
+            keep_off_virtual_nodes(&mut set["spec"]["template"]["spec"]);
             let container = &mut set["spec"]["template"]["spec"]["containers"][0];
             // The pods' logs are writable.
             container["volumeMounts"][2].as_object_mut().unwrap().remove("readOnly").unwrap();

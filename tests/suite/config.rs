@@ -83,7 +83,7 @@ fn a_socket_that_is_of_no_use_gets_an_error_that_names_it() {
 #[test]
 #[ignore = "real node"]
 fn a_socket_that_only_root_may_use_says_so() {
-    let node = crate::support::node::Node::with_containerd("1.6");
+    let node = crate::support::node::Node::with_runtime("1.6");
     std::fs::copy(crate::support::process::product(), node.path("/run/bilgepump")).unwrap();
     let as_nobody = ["--reuid=65534", "--regid=65534", "--clear-groups", "/run/bilgepump", "status"];
     run(node.command("setpriv").args(as_nobody))

@@ -8,7 +8,7 @@ use crate::chart::{EVERYTHING, POOLS, file, objects, render, tool};
 use crate::support::cluster::*;
 use crate::support::etcd;
 use crate::support::node::ROOT;
-use crate::support::process::{Endpoint, product, run};
+use crate::support::process::{Endpoint, product};
 use crate::support::{eventually, until};
 
 /// The manifest, for an agent that takes up every edit at once.
@@ -22,11 +22,10 @@ pub fn apply(cluster: &Cluster, manifest: &str) {
 
 /// `BILGEPUMP_IMAGE` names an archive of a release's image or the Dockerfile's, to run in place of one made here.
 pub fn load_image(cluster: &Cluster) {
+    let tag = concat!("localhost/bilgepump:", env!("CARGO_PKG_VERSION"));
     match std::env::var("BILGEPUMP_IMAGE") {
-        Ok(archive) => drop(cluster.sh(&format!("ctr -n k8s.io images import {archive}"))),
-        Err(_) => {
-            cluster.import(concat!("localhost/bilgepump:", env!("CARGO_PKG_VERSION")), product().to_str().unwrap())
-        }
+        Ok(archive) => cluster.load(tag, &archive),
+        Err(_) => cluster.import(tag, product().to_str().unwrap()),
     }
 }
 
@@ -50,7 +49,7 @@ pub fn await_event(cluster: &Cluster, reason: &str) {
 
 #[test]
 #[ignore = "real node"]
-fn the_daemon_set_collects_follows_its_settings_outlives_containerd_and_pins() {
+fn the_daemon_set_collects_follows_its_settings_outlives_the_runtime_and_pins() {
     let cluster = Cluster::up("2");
     load_image(&cluster);
     apply(&cluster, &file("deploy/bilgepump.yaml").replace("version = 1", "gc.settle_time = '0s'"));
@@ -87,7 +86,7 @@ fn the_daemon_set_collects_follows_its_settings_outlives_containerd_and_pins() {
 
     cluster.write("/etc/bilgepump/config.toml", "gc.retention = ");
     agent.await_metric("config_valid", |valid| valid == 0.0);
-    cluster.start_containerd("2");
+    cluster.start_runtime("2");
     collected(&job("second"));
     let after = await_agent(&cluster, "agent");
     assert_eq!(after["metadata"]["uid"], pod["metadata"]["uid"]);
@@ -138,10 +137,8 @@ fn the_daemon_set_collects_follows_its_settings_outlives_containerd_and_pins() {
 fn helm_never_leaves_etcd_pinned_in_silence_and_every_node_gets_one_agent() {
     let cluster = Cluster::up("2");
     cluster.stop("kubelet");
-    let upgrade = |flags: &str| {
-        let line = format!("upgrade --install bilgepump {ROOT}/deploy/chart -n kube-system {flags}");
-        run(cluster.command("helm").arg("--kubeconfig=/etc/kubernetes/admin.conf").args(line.split(' ')))
-    };
+    let upgrade =
+        |flags: &str| cluster.helm(&format!("upgrade --install bilgepump {ROOT}/deploy/chart -n kube-system {flags}"));
     let settings = || cluster.get("configmap -n kube-system bilgepump")["data"]["config.toml"].to_string();
     upgrade("--set pin.enabled=true,config.pin.cpus=1").ok();
     // Helm drops this null before the chart sees it.
@@ -189,6 +186,14 @@ fn every_node_gets_one_agent(cluster: &Cluster) {
         }
         let (metadata, status) = (json!({"name": name, "labels": labels}), json!({"capacity": room}));
         nodes.push(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}));
+    }
+    let virtual_kinds =
+        ["eks.amazonaws.com/compute-type=fargate", "type=virtual-kubelet", "node-role.kubernetes.io/virtual-node="];
+    for (number, (key, value)) in virtual_kinds.iter().flat_map(|label| label.split_once('=')).enumerate() {
+        let mut node = nodes[number].clone();
+        node["metadata"]["name"] = format!("virtual-{number}").into();
+        node["metadata"]["labels"][key] = value.into();
+        nodes.push(node);
     }
     cluster.kubectl("delete node n1");
     let terms = json!([

@@ -204,7 +204,7 @@ fn on_cgroup_v2_an_etcd_that_is_short_of_disk_or_of_memory_is_told_so() {
 #[test]
 #[ignore = "real node"]
 fn a_list_over_the_cap_is_a_failure_until_it_is_swept() {
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     node.cri().fill(0..17, Shape { containers: 1, container_padding: 0, sandbox_padding: 1 << 20 });
     expect(
         &node,
@@ -312,7 +312,7 @@ fn a_container_that_containerd_holds_as_unknown_is_named_and_the_remedy_frees_it
     let id = node.cri().containers().unwrap().remove(0).id;
     node.stop("containerd");
     node.sh(&format!("truncate -c -s0 /var/lib/containerd/io.containerd.grpc.v1.cri/containers/{id}/status"));
-    node.start_containerd("1.7");
+    node.start_runtime("1.7");
     let finding = expect(&node, "", &["container_state_unknown"]);
     assert!(finding.contains(&id) && finding.contains("crictl stop"), "{finding}");
     node.bilgepump("sweep --retention 0s").ok().says("Removed nothing");

@@ -42,7 +42,7 @@ fn journalled(node: &Node) -> Vec<String> {
 #[test]
 #[ignore = "real node"]
 fn killed_at_fifty_random_points_it_strands_no_pod_and_journals_every_container() {
-    let node = Node::with_containerd("2");
+    let node = Node::with_runtime("2");
     let mut containers = Vec::new();
     let (mut random, mut interrupted) = (fastrand::Rng::with_seed(1), 0);
     let total = || records(&node).values().sum::<usize>();
@@ -79,7 +79,7 @@ fn killed_at_fifty_random_points_it_strands_no_pod_and_journals_every_container(
 #[test]
 #[ignore = "real node"]
 fn the_daemon_and_a_host_sweep_share_the_work_and_journal_each_container_once() {
-    let node = Node::with_containerd("1.7");
+    let node = Node::with_runtime("1.7");
     let containers = dead_pods(&node, 0..40, 6);
     let daemon = node.daemon(&format!("{NOW} {OFTEN}"));
     daemon.http.await_metric("removed_pods_total", |pods| pods > 0.0);
@@ -94,7 +94,7 @@ fn the_daemon_and_a_host_sweep_share_the_work_and_journal_each_container_once() 
 #[test]
 #[ignore = "real node"]
 fn a_full_or_read_only_state_dir_stops_the_journal_and_not_the_removals() {
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     node.sh("mount --mkdir -t tmpfs -o size=64k tmpfs /var/lib/bilgepump; ! cat /dev/zero >/var/lib/bilgepump/ballast");
     let daemon = node.daemon(&format!("{NOW} {OFTEN}"));
     let collect = |pod: usize| {
@@ -146,7 +146,7 @@ fn a_sweep_outlives_a_restart_of_containerd_kubelet_and_the_api_server_and_a_bro
         match service {
             "containerd" => {
                 until("the outage is counted", || errors("runtime") > 0.0);
-                cluster.start_containerd("1.6");
+                cluster.start_runtime("1.6");
             }
             "apiserver" => {
                 until("the outage is counted", || errors("api") > 0.0);
@@ -174,7 +174,7 @@ fn a_sweep_outlives_a_restart_of_containerd_kubelet_and_the_api_server_and_a_bro
 #[test]
 #[ignore = "real node"]
 fn while_the_cni_hangs_the_containers_go_first_and_the_sandboxes_follow_once_it_is_back() {
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     let shape = Shape { containers: 2, container_padding: 500_000, sandbox_padding: 0 };
     node.cri().fill_on(k8s_cri::v1::NamespaceMode::Pod, 0..24, shape);
     assert!(node.cri().containers().is_err());

@@ -93,7 +93,7 @@ fn nodes_has_a_row_for_every_node_with_the_fullest_first_and_sums_up_what_would_
     assert_eq!(order, ["b-full", "b-twin", "a-calm", "e-pending", "c-hung", "c-other", "d-bare"]);
     assert_eq!(row(&nodes, "b-full"), "b-full NotReady 112% 112% dry run 13 (12 early) 60m (etl) - over the cap");
     assert_eq!(row(&nodes, "a-calm"), "a-calm Ready 6% 6% collecting 0 - -");
-    assert!(row(&nodes, "c-hung").ends_with("silent: no answer in 5s"));
+    assert!(row(&nodes, "c-hung").contains("silent: on port 20261: no answer in 5s; by exec: "));
     assert!(row(&nodes, "c-other").ends_with("silent: its port serves something else"));
     assert!(row(&nodes, "d-bare").ends_with("no agent") && row(&nodes, "e-pending").ends_with("pod is Pending"));
     assert_eq!([row(&nodes, "etl"), row(&nodes, "batch")], ["etl 0 24 60m", "batch 2 0 -"]);
@@ -105,6 +105,33 @@ fn nodes_has_a_row_for_every_node_with_the_fullest_first_and_sums_up_what_would_
     assert_eq!(pool["planned"]["early"], 24);
     fleet.plugin("nodes -l pool=d").exits(1).says("no node has an agent");
     fleet.plugin("nodes -l pool=z").exits(1).says("there is no node with pool=z");
+}
+
+#[test]
+fn behind_a_firewall_nodes_asks_by_exec_and_gives_that_up_at_the_first_refusal() {
+    let (fleet, sim) = (Fleet::new(), sunk());
+    let daemon = sim.daemon("");
+    daemon.http.await_metric("last_success_timestamp_seconds", |time| time > 0.0);
+    fleet.add_simulated("n1", &sim);
+    fleet.objects().pages.clear();
+    fleet.objects().pods[0]["spec"]["containers"][0]["args"] =
+        json!([format!("--set=metrics.listen={}", daemon.http.address)]);
+    let nodes = fleet.plugin("nodes").ok().says("cannot reach port 20261").says("metrics.port");
+    assert!(row(&nodes, "n1").starts_with("n1 Ready 112% 112% dry run"));
+
+    // A page that is cut short would give wrong figures.
+    let fleet = Fleet::new();
+    fleet.add_scripted("n1", "echo bilgepump_list_limit_bytes 16777216");
+    fleet.objects().pages.clear();
+    fleet.plugin("nodes").exits(1).says("was cut short");
+
+    let fleet = Fleet::new();
+    let refusal =
+        r#"echo 'User "ann" cannot create resource "pods/exec" in the namespace "ops"' >&2; kill -KILL $PPID"#;
+    (0..100).for_each(|number| fleet.add_scripted(&format!("n{number}"), refusal));
+    fleet.objects().pages.clear();
+    fleet.plugin("nodes").exits(1).says("`create pods/exec`").says("cannot reach port 20261").says("100 of 100");
+    assert!(fleet.calls().iter().filter(|call| call.starts_with("exec")).count() <= 16);
 }
 
 #[test]

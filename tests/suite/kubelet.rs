@@ -69,7 +69,7 @@ fn after_a_sweep_with_no_retention_and_a_kubelet_restart_nothing_has_run_twice()
         let mut running = cluster.cri().containers().unwrap();
         running.retain(|container| container.state() == k8s_cri::v1::ContainerState::ContainerRunning);
         main["state"]["running"].is_object()
-            && running.iter().any(|container| main["containerID"] == format!("containerd://{}", container.id))
+            && running.iter().any(|container| main["containerID"].to_string().contains(&container.id))
     };
     until("the restarts are reported", || runs_as_reported("crashed") && runs_as_reported("resandboxed"));
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::CAP;
 use crate::support::cri::Shape;
-use crate::support::node::Node;
+use crate::support::node::{Node, runtimes};
 use crate::support::process::Ran;
 use crate::support::sim::*;
 
@@ -17,16 +17,21 @@ const STORE_LACKS: &str = "the store lacks sandboxes";
 
 #[test]
 #[ignore = "real node"]
-fn real_containerd_gives_up_both_lists_whole_over_the_cap() {
-    for (version, way) in [("1.6", "store"), ("1.7", "gzip"), ("2", "gzip")] {
-        let node = Node::with_containerd(version);
+fn a_real_runtime_gives_up_both_lists_whole_over_the_cap() {
+    for &version in runtimes() {
+        // The second is the way that is left when no larger message is allowed.
+        let ways = match version {
+            "1.6" => ["store", "store"],
+            "crio" => ["larger", "split"],
+            _ => ["gzip", "store"],
+        };
+        let node = Node::with_runtime(version);
         let made =
             node.cri().fill(0..18, Shape { containers: 2, container_padding: 1 << 19, sandbox_padding: 1 << 20 });
         let sizes = node.cri().sizes();
         assert!(sizes.iter().all(|&size| size > CAP));
 
-        // The second way is the store's on every version, since no larger message is allowed.
-        for (flags, way) in [("", way), ("--set runtime.max_message_size=16MiB", "store")] {
+        for (flags, way) in ["", NO_LARGER].into_iter().zip(ways) {
             assert_eq!(node.bilgepump(&format!("list containers -q {flags}")).ok().sorted_lines(), made.containers);
             assert_eq!(node.bilgepump(&format!("list sandboxes -q {flags}")).ok().sorted_lines(), made.sandboxes);
             let lists = &node.bilgepump(&format!("status -o json {flags}")).ok().json()["lists"];
@@ -50,7 +55,7 @@ fn real_containerd_gives_up_both_lists_whole_over_the_cap() {
 #[test]
 #[ignore = "real node"]
 fn real_containerd_gives_up_a_sandbox_whose_pause_container_is_not_in_its_store() {
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     let shape = Shape { containers: 1, container_padding: 0, sandbox_padding: 1 << 20 };
     let mut sandboxes = node.cri().fill(0..17, shape).sandboxes;
     // A container names the one, and nothing names the other.

@@ -85,6 +85,21 @@ fn logs_prints_the_very_bytes_that_kubectl_did_until_the_pod_is_deleted() {
     cluster.bilgepump("why default/job").ok().says("is gone: kubelet deletes");
 }
 
+#[test]
+#[ignore = "real node"]
+fn logs_outlive_a_runtime_that_has_lost_all_its_records() {
+    let cluster = Cluster::up("1.7");
+    cluster.create(&[pod("job", "Never", &[container("main", "echo it ran")])]);
+    cluster.await_dead("job");
+    cluster.stop("kubelet");
+    cluster.stop_runtime();
+    // CRI-O wipes its records when it finds its file in /run gone, as at every boot.
+    cluster.sh("rm -rf /run/crio/version /var/lib/containerd/io.containerd.metadata.v1.bolt");
+    cluster.start_runtime("1.7");
+    until("the records have gone", || cluster.cri().records_of("job").is_empty());
+    assert_eq!(cluster.bilgepump("logs default/job").ok().stdout, "it ran\n");
+}
+
 /// A simulated node whose journal has the pod ci/build, and the path of that pod's log.
 fn with_a_collected_pod() -> (Sim, std::path::PathBuf) {
     let sim = Sim::new(CRI_O);

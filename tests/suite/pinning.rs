@@ -179,7 +179,7 @@ fn a_host_service_is_pinned_thread_by_thread_and_can_be_unpinned() {
 #[test]
 #[ignore = "real node"]
 fn what_only_looks_like_etcd_is_left_alone_and_two_real_ones_are_refused() {
-    let node = Node::with_containerd("1.7");
+    let node = Node::with_runtime("1.7");
     node.import(IMAGE, "etcd");
     let (cri, all) = (node.cri(), node.all_cpus());
     cri.run_pod("api", ["kube-system", "etcd", "etcd"], IMAGE, &etcd::command(4379));
@@ -222,7 +222,7 @@ fn what_only_looks_like_etcd_is_left_alone_and_two_real_ones_are_refused() {
 #[test]
 #[ignore = "real node"]
 fn over_the_cap_a_new_container_is_pinned_and_a_correct_pin_costs_the_runtime_nothing() {
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     node.import(IMAGE, "etcd");
     node.cri().fill(0..18, Shape { containers: 1, container_padding: 1 << 20, sandbox_padding: 1 << 20 });
     node.start("containerd", &["--log-level", "trace"]);
@@ -248,7 +248,7 @@ fn over_the_cap_a_new_container_is_pinned_and_a_correct_pin_costs_the_runtime_no
 #[ignore = "real node"]
 fn on_cgroup_v2_every_form_is_pinned_and_a_set_that_the_parent_replaces_is_refused() {
     in_guest(|| {
-        let node = Node::with_containerd("1.7");
+        let node = Node::with_runtime("1.7");
         assert_eq!((node.sh("stat -f -c %T /sys/fs/cgroup").trim(), &*node.all_cpus()), ("cgroup2fs", "0-3"));
         node.import(IMAGE, "etcd");
         let sandbox = node.cri().run_pod("file", ["kube-system", "etcd-n1", "etcd"], IMAGE, &etcd::command(PORT));
@@ -309,6 +309,24 @@ fn an_etcd_that_is_a_plain_process_is_named_and_not_touched() {
     node.bilgepump("pin --cpus 0").exits(1).says(r#"pin.target = "service:store""#);
     node.bilgepump("pin --cpus 0 --set pin.target=service:store").ok();
     assert_eq!(node.cpus_of(4379), "0");
+}
+
+#[test]
+#[ignore = "real node"]
+fn an_etcd_that_is_hidden_from_a_pod_with_host_pid_is_not_taken_for_absent() {
+    let node = Node::bare();
+    // As on Talos, the processes that can be seen look like a host's, and etcd is outside them.
+    let pin = || {
+        let mut command = node.command("unshare");
+        run(command
+            .args(["--pid", "--kill-child", "--mount-proc", "timeout", "1h"])
+            .arg(product())
+            .args(["pin", "--cpus=0"]))
+    };
+    pin().ok().says("etcd does not run on this node");
+    node.start_service("etcd", &etcd::command(2379));
+    until("etcd serves", || node.etcd_on(2379).get("/health").is_some());
+    pin().exits(1).says("no process of etcd can be seen from here");
 }
 
 #[test]
@@ -422,7 +440,7 @@ fn a_drift_is_put_right_while_state_dir_is_stalled() {
 #[test]
 #[ignore = "real node"]
 fn a_pin_that_does_not_hold_at_the_first_try_is_made_a_second_time() {
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     node.import(IMAGE, "etcd");
     node.cri().run_pod("file", ["kube-system", "etcd-n1", "etcd"], IMAGE, &etcd::command(PORT));
     node.await_cpus(PORT, &node.all_cpus());

@@ -183,7 +183,7 @@ fn a_daemon_that_starts_on_a_bad_cluster_layer_runs_on_its_copy_or_else_removes_
 #[test]
 #[ignore = "real node"]
 fn the_node_s_file_may_be_away_for_a_while_under_a_daemon_a_restart_and_a_sweep() {
-    let node = Node::with_containerd("1.6");
+    let node = Node::with_runtime("1.6");
     node.cri().fill(0..1, Shape { containers: 1, container_padding: 0, sandbox_padding: 0 });
     node.write("/etc/bilgepump/config.toml", &format!("{AT_ONCE}{KEEP}"));
     let command = |words: &str| {

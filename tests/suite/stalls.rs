@@ -40,7 +40,7 @@ fn is_healthy(daemon: &Daemon) -> bool {
 #[test]
 #[ignore = "real node"]
 fn with_its_files_on_a_stalled_filesystem_it_answers_repairs_the_pin_and_stops() {
-    let node = Node::with_containerd("2");
+    let node = Node::with_runtime("2");
     node.start_service("etcd", &etcd::command(PORT));
     node.write("/etc/bilgepump/config.toml", "pin.cpus = '1'");
     node.write("/run/kubeconfig", "");
@@ -70,7 +70,7 @@ fn with_its_files_on_a_stalled_filesystem_it_answers_repairs_the_pin_and_stops()
 #[test]
 #[ignore = "real node"]
 fn with_all_of_state_dir_on_a_stalled_filesystem_it_repairs_the_pin_and_is_not_ready() {
-    let node = Node::with_containerd("2");
+    let node = Node::with_runtime("2");
     node.start_service("etcd", &etcd::command(PORT));
     let daemon = node.daemon("--set pin.cpus=1 --set pin.interval=200ms --set gc.interval=200ms --proof runtime");
     until("it is ready", || daemon.http.is_ready());

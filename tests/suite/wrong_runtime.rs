@@ -1,7 +1,8 @@
 //! Nothing goes on the word of a runtime that is not kubelet's.
 
 use crate::support::cluster::{Cluster, task};
-use crate::support::node::SOCKET;
+use crate::support::cri::Cri;
+use crate::support::node::{K3S_SOCKET, SOCKET};
 use crate::support::sim::*;
 use crate::support::until;
 
@@ -47,17 +48,21 @@ fn a_pod_that_starts_during_the_pass_and_a_static_pod_each_show_the_runtime_to_b
     sim.bilgepump("sweep").ok();
 }
 
+pub fn start_a_second_containerd(cluster: &Cluster, socket: &str) {
+    let own = ["--root=/var/lib/other", "--state=/run/other", "--config=/etc/containerd/config.toml"];
+    cluster.start("other", &[&["containerd", "--address", socket][..], &own].concat());
+    until("the second answers", || Cri::at(&cluster.path(socket)).version().is_some());
+}
+
 #[test]
 #[ignore = "real node"]
 fn a_second_containerd_is_neither_taken_for_kubelet_s_nor_used_while_that_is_stopped() {
-    const OTHER: &str = "/run/k3s/containerd/containerd.sock";
     let cluster = Cluster::up("2");
     cluster.create(&[task("live", "exec sleep 9999")]);
     cluster.await_phase("live", "Running");
-    let own = ["--root=/var/lib/other", "--state=/run/other", "--config=/etc/containerd/config.toml"];
-    cluster.start("other", &[&["containerd", "--address", OTHER][..], &own].concat());
+    start_a_second_containerd(&cluster, K3S_SOCKET);
     let status = |flags: &str| cluster.bilgepump(&format!("status {flags}"));
-    until("it is found wrong", || status(&format!("--runtime-endpoint {OTHER}")).stderr.contains(WRONG));
+    until("it is found wrong", || status(&format!("--runtime-endpoint {K3S_SOCKET}")).stderr.contains(WRONG));
     status("").ok().says(SOCKET);
 
     // CRI-O takes its socket away when it stops.

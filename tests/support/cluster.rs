@@ -7,7 +7,7 @@ use k8s_cri::v1;
 use serde_json::{Value, json};
 
 use super::node::{BUSYBOX, Node};
-use super::process::{Ran, feed};
+use super::process::{Ran, feed, run};
 use super::{TOKIO, filler, until};
 
 pub struct Cluster(pub Node);
@@ -63,14 +63,14 @@ pub fn fat(mut pod: Value) -> Value {
 }
 
 impl Cluster {
-    pub fn up(containerd: &'static str) -> Self {
-        Self::with_kubelet(containerd, "")
+    pub fn up(runtime: &'static str) -> Self {
+        Self::with_kubelet(runtime, "")
     }
 
     /// `settings` become a drop-in of kubelet's.
-    pub fn with_kubelet(containerd: &'static str, settings: &str) -> Self {
-        let cluster = Self(Node::with_containerd(containerd));
-        cluster.sh("provision cluster; mkdir -p /run/shared/starts");
+    pub fn with_kubelet(runtime: &'static str, settings: &str) -> Self {
+        let cluster = Self(Node::with_runtime(runtime));
+        cluster.sh(&format!("provision cluster {}; mkdir -p /run/shared/starts", cluster.socket()));
         cluster.configure_kubelet(settings);
         cluster.start("store", &[]);
         cluster.start_apiserver();
@@ -121,6 +121,10 @@ impl Cluster {
     #[track_caller]
     pub fn kubectl(&self, arguments: &str) -> Ran {
         self.try_kubectl(arguments, "").ok()
+    }
+
+    pub fn helm(&self, arguments: &str) -> Ran {
+        run(self.command("helm").arg("--kubeconfig=/etc/kubernetes/admin.conf").args(arguments.split_whitespace()))
     }
 
     pub fn create(&self, objects: &[Value]) {

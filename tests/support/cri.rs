@@ -10,7 +10,7 @@ use k8s_cri::v1::{self};
 use prost::Message;
 use tonic::transport::{Channel, Endpoint};
 
-use super::node::BUSYBOX;
+use super::node::{BUSYBOX, on_cri_o};
 use super::{CAP, TOKIO, filler};
 
 #[derive(Clone)]
@@ -146,7 +146,10 @@ impl Cri {
     }
 
     async fn dead_pod(&self, mut config: v1::PodSandboxConfig, shape: Shape) -> (String, Vec<String>) {
-        // A log that cannot be opened makes a container EXITED at its start, without runc's help.
+        if on_cri_o() {
+            return self.run_and_stop(config, shape).await;
+        }
+        // A log that cannot be opened makes containerd's container EXITED at its start, without runc's help.
         config.log_directory = "/etc/passwd".into();
         config.annotations.insert("example.com/template".into(), filler(shape.sandbox_padding));
         let sandbox = self.run_sandbox(&config).await;
@@ -172,25 +175,30 @@ impl Cri {
 
     /// Makes the dead pod `batch/NAME`, whose containers really run. Far slower than `fill`.
     pub fn run_to_end(&self, name: &str, shape: Shape) {
-        let mut config = sandbox_config("batch", name, "api", v1::NamespaceMode::Node);
+        TOKIO.block_on(self.run_and_stop(sandbox_config("batch", name, "api", v1::NamespaceMode::Node), shape));
+    }
+
+    async fn run_and_stop(&self, mut config: v1::PodSandboxConfig, shape: Shape) -> (String, Vec<String>) {
         config.annotations.insert("example.com/template".into(), filler(shape.sandbox_padding));
-        let sandbox = TOKIO.block_on(self.run_sandbox(&config));
-        let start = |step| {
+        let (sandbox, mut containers) = (self.run_sandbox(&config).await, Vec::new());
+        for step in 0..shape.containers {
             let container = container_config(&config, &format!("step-{step}"), BUSYBOX, shape.container_padding);
             let command = ["sh", "-c", "echo done"].map(Into::into).into();
-            let started = TOKIO.block_on(self.start(&sandbox, &config, v1::ContainerConfig { command, ..container }));
+            let started = self.start(&sandbox, &config, v1::ContainerConfig { command, ..container }).await;
             // On rare occasions containerd 1.6 does not find its shim's socket. That too leaves a dead record.
-            started.inspect_err(|id| eprintln!("container {id} did not start")).unwrap_or_else(|id| id)
-        };
-        // Stopping a container just as it exits can fail.
-        for container_id in (0..shape.containers).map(start).collect::<Vec<_>>() {
-            let request = v1::ContainerStatusRequest { container_id, verbose: false };
-            super::until("the container exits", || {
-                let reply = TOKIO.block_on(self.client().container_status(request.clone())).unwrap();
-                reply.into_inner().status.unwrap().state() == v1::ContainerState::ContainerExited
-            });
+            containers
+                .push(started.inspect_err(|id| eprintln!("container {id} did not start")).unwrap_or_else(|id| id));
         }
-        self.stop_sandbox(&sandbox);
+        // Stopping a container just as it exits can fail.
+        for id in &containers {
+            let request = v1::ContainerStatusRequest { container_id: id.clone(), verbose: false };
+            let state = async || self.client().container_status(request.clone()).await.unwrap().into_inner().status;
+            while state().await.unwrap().state() != v1::ContainerState::ContainerExited {
+                tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+            }
+        }
+        self.client().stop_pod_sandbox(v1::StopPodSandboxRequest { pod_sandbox_id: sandbox.clone() }).await.unwrap();
+        (sandbox, containers)
     }
 
     async fn run_sandbox(&self, config: &v1::PodSandboxConfig) -> String {

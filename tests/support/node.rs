@@ -15,6 +15,17 @@ use super::until;
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const BUSYBOX: &str = "test.invalid/busybox:1";
 pub const SOCKET: &str = "/run/containerd/containerd.sock";
+pub const K3S_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
+
+/// Under `make test-crio`, every node runs CRI-O, whichever runtime its test asks for.
+pub fn on_cri_o() -> bool {
+    std::env::var_os("BILGEPUMP_CRIO").is_some()
+}
+
+/// Those that a test of every runtime goes through.
+pub fn runtimes() -> &'static [&'static str] {
+    if on_cri_o() { &["crio"] } else { &["1.6", "1.7", "2"] }
+}
 
 pub fn tools() -> PathBuf {
     let cache = || std::env::home_dir().unwrap().join(".cache/bilgepump");
@@ -53,7 +64,7 @@ pub struct Node {
     keeper: Child,
     /// Its first process, as seen from outside.
     pub pid: i32,
-    containerd: Mutex<&'static str>,
+    runtime: Mutex<&'static str>,
     services: Mutex<HashMap<String, Process>>,
 }
 
@@ -72,35 +83,72 @@ impl Node {
         let mut line = String::new();
         BufReader::new(keeper.stdout.take().unwrap()).read_line(&mut line).unwrap();
         let pid = line.trim().parse().expect("the node did not start");
-        Self { keeper, pid, containerd: Mutex::new("1.6"), services: Mutex::default() }
+        Self { keeper, pid, runtime: Mutex::new("1.6"), services: Mutex::default() }
     }
 
-    /// With containerd "1.6", "1.7" or "2".
-    pub fn with_containerd(version: &'static str) -> Self {
+    /// With containerd "1.6", "1.7" or "2", or with "k3s", which is containerd 2 with its socket where k3s has it.
+    pub fn with_runtime(runtime: &'static str) -> Self {
         let node = Self::bare();
         node.sh("provision runtime");
-        node.start_containerd(version);
+        node.start_runtime(runtime);
         node.import(BUSYBOX, "");
         node
     }
 
-    /// Starts containerd on what it has stored, ending the one that runs.
-    pub fn start_containerd(&self, version: &'static str) {
-        assert!(tools().join(format!("containerd-{version}")).exists(), "run tests/rig/install");
-        *self.containerd.lock().unwrap() = version;
-        self.start("containerd", &[]);
-        until("containerd answers", || {
+    /// Starts the runtime on what it has stored, ending the one that runs.
+    pub fn start_runtime(&self, runtime: &'static str) {
+        *self.runtime.lock().unwrap() = runtime;
+        let version = if on_cri_o() { "1" } else { self.containerd_version() };
+        if on_cri_o() {
+            self.sh("provision crio");
+            self.start("crio", &[]);
+        } else {
+            assert!(tools().join(format!("containerd-{version}")).exists(), "run tests/rig/install");
+            self.start("containerd", &["--address", self.socket()]);
+        }
+        until("the runtime answers", || {
+            self.assert_services_run();
             self.cri().version().is_some_and(|running| running.trim_start_matches('v').starts_with(version))
         });
     }
 
+    pub fn stop_runtime(&self) {
+        self.stop(Self::runtime_service());
+    }
+
+    pub fn runtime_service() -> &'static str {
+        if on_cri_o() { "crio" } else { "containerd" }
+    }
+
+    fn containerd_version(&self) -> &'static str {
+        Some(*self.runtime.lock().unwrap()).filter(|&runtime| runtime != "k3s").unwrap_or("2")
+    }
+
+    pub fn socket(&self) -> &'static str {
+        match *self.runtime.lock().unwrap() {
+            _ if on_cri_o() => "/run/crio/crio.sock",
+            "k3s" => K3S_SOCKET,
+            _ => SOCKET,
+        }
+    }
+
+    /// Makes an image with `tests/rig/image`, which has these arguments after the tag.
     pub fn import(&self, tag: &str, programs: &str) {
-        self.sh(&format!("image {tag} {programs} >/run/image.tar && ctr -n k8s.io images import /run/image.tar"));
+        self.sh(&format!("image {tag} {programs} >/run/image.tar"));
+        self.load(tag, "/run/image.tar");
+        self.sh("rm /run/image.tar");
+    }
+
+    pub fn load(&self, tag: &str, archive: &str) {
+        self.sh(&match on_cri_o() {
+            true => format!("skopeo --insecure-policy copy -q docker-archive:{archive} containers-storage:{tag}"),
+            false => format!("ctr --address {} -n k8s.io images import {archive}", self.socket()),
+        });
         until("CRI knows the image", || self.cri().has_image(tag));
     }
 
     pub fn cri(&self) -> Cri {
-        Cri::at(&self.path(SOCKET))
+        Cri::at(&self.path(self.socket()))
     }
 
     /// Where one of the node's paths is to be found from outside.
@@ -125,7 +173,7 @@ impl Node {
         let mut command = Command::new("nsenter");
         command
             .env_clear()
-            .env("PATH", search_path(&self.containerd.lock().unwrap()))
+            .env("PATH", search_path(self.containerd_version()))
             .env("HOME", "/run/rig")
             .env("TMPDIR", "/run/rig");
         command.args(["--target", &self.pid.to_string(), "-m", "-n", "-u", "-i", "-p", "-C"]).arg(program.as_ref());

@@ -20,7 +20,7 @@ pub fn boot() -> Cluster {
     let node = Node::boot(&["systemd"]);
     until("systemd runs", || run(node.command("systemctl").arg("is-system-running")).code == Some(0));
     node.sh("provision runtime; mkdir -p /run/shared/starts");
-    node.start_containerd("2");
+    node.start_runtime("2");
     node.import(BUSYBOX, "");
     node.import(etcd::IMAGE, "etcd");
     Cluster(node)

@@ -6,3 +6,15 @@
 app.kubernetes.io/name: bilgepump
 app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}
+
+{{- define "bilgepump.image" -}}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- with .Values.image.digest }}
+{{- $image = printf "%s@%s" (ternary $.Values.image.repository $image (empty $.Values.image.tag)) . }}
+{{- end }}
+{{- $image }}
+{{- end }}
+
+{{- define "bilgepump.priorityClass" -}}
+{{ dig "priorityClassName" "system-node-critical" .Values.AsMap }}
+{{- end }}

@@ -7,12 +7,9 @@
 {{- /* Under --reuse-values, a value that is newer than the installed release has no default. */}}
 {{- $values := .Values.AsMap }}
 {{- $tolerations := dig "tolerations" (list (dict "operator" "Exists")) $values }}
-{{- $priorityClass := dig "priorityClassName" "system-node-critical" $values }}
 {{- $maxUnavailable := dig "updateStrategy" "rollingUpdate" "maxUnavailable" "10%" $values }}
-{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
-{{- with .Values.image.digest }}
-{{- $image = printf "%s@%s" (ternary $.Values.image.repository $image (empty $.Values.image.tag)) . }}
-{{- end }}
+{{- $socket := .Values.host.runtimeSocket }}
+{{- $runtimeMount := ternary "/host/run" "/host/runtime" (empty $socket) }}
 {{- $all := dict "root" . }}
 {{- include "bilgepump.pools" $all }}
 {{- range $pool := reverse $all.pools }}
@@ -53,7 +50,7 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       # It has to outlive the outage that it guards against, in which the CNI may be what is broken.
-      {{- with $priorityClass }}
+      {{- with include "bilgepump.priorityClass" . }}
       priorityClassName: {{ quote . }}
       {{- end }}
       tolerations: {{- toYaml $tolerations | nindent 8 }}
@@ -64,15 +61,13 @@ spec:
       {{- if $pins }}
       hostPID: true
       {{- end }}
-      {{- with include "bilgepump.affinity" (dict "Values" .Values "pool" $pool "pins" $pins) }}
-      affinity: {{- nindent 8 . }}
-      {{- end }}
+      affinity: {{- include "bilgepump.affinity" (dict "Values" .Values "pool" $pool "pins" $pins) | nindent 8 }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:
         - name: bilgepump
-          image: {{ quote $image }}
+          image: {{ include "bilgepump.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [/usr/bin/bilgepump]
           args:
@@ -83,10 +78,12 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            # An order to sweep counts only on this very pod.
+            # An order to sweep counts only on this very pod, and only kubelet's runtime runs it.
             - name: BILGEPUMP_POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
-            - {name: CONTAINER_RUNTIME_ENDPOINT, value: /host/runtime/{{ base .Values.host.runtimeSocket }}}
+            {{- with $socket }}
+            - {name: CONTAINER_RUNTIME_ENDPOINT, value: {{ $runtimeMount }}/{{ base . }}}
+            {{- end }}
             - {name: BILGEPUMP_CLUSTER_CONFIG, value: /etc/bilgepump-cluster/config.toml}
             {{- if and $pins .Values.pin.dockerSocket }}
             - {name: BILGEPUMP_DOCKER_ENDPOINT, value: /host/docker/{{ base .Values.pin.dockerSocket }}}
@@ -122,12 +119,12 @@ spec:
               {{- if $pins }}
               add: [SYS_NICE]
               {{- end }}
-            {{- with .Values.seLinuxType | default (and .Values.openshift "spc_t") }}
+            {{- with .Values.seLinuxType | default (and (include "bilgepump.onOpenShift" .) "spc_t") }}
             seLinuxOptions: {type: {{ quote . }}}
             {{- end }}
           # A folder that holds other pods' mounts needs HostToContainer, or this pod would keep them alive.
           volumeMounts:
-            - {name: runtime, mountPath: /host/runtime, readOnly: true, mountPropagation: HostToContainer}
+            - {name: runtime, mountPath: {{ $runtimeMount }}, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /var/lib/bilgepump}
             # Writable, to delete collected pods' logs when their disk is short.
             - {name: pod-logs, mountPath: {{ quote $podLogs }}}
@@ -144,7 +141,8 @@ spec:
             {{- end }}
             {{- end }}
       volumes:
-        - {name: runtime, hostPath: {path: {{ dir .Values.host.runtimeSocket | quote }}, type: Directory}}
+        # A folder, since a runtime that restarts makes a new socket.
+        - {name: runtime, hostPath: {path: {{ ternary "/run" (dir (toString $socket)) (empty $socket) | quote }}, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/bilgepump, type: DirectoryOrCreate}}
         - {name: pod-logs, hostPath: {path: {{ quote $podLogs }}, type: Directory}}
         - {name: cluster-config, configMap: {name: {{ $pool.configMap }}}}

@@ -1,4 +1,4 @@
-{{- if .Values.openshift }}
+{{- if include "bilgepump.onOpenShift" . }}
 {{- $name := include "bilgepump.name" . }}
 apiVersion: security.openshift.io/v1
 kind: SecurityContextConstraints

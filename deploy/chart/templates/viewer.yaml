@@ -7,6 +7,8 @@ metadata:
   labels: {{- include "bilgepump.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list]}
+  # With the events below, these say why an agent is not running.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -17,3 +19,4 @@ metadata:
 rules:
   # RBAC cannot narrow this to the agents: it reaches every pod of the namespace.
   - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}

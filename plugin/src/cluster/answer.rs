@@ -3,10 +3,11 @@
 //! `kubectl exec` exits 0 when its connection breaks, so its success proves nothing. JSON shows by itself that it is
 //! whole, and holds the command's verdict. Text is checked against the agent's receipt.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use bilgepump_common::exit::{BAD_INPUT, Receipt, Shortcomings};
 use serde_json::Value;
 
+use super::api::ApiError;
 use super::kubectl::Output;
 use super::refusal::missing_right;
 use crate::output::say;
@@ -47,7 +48,7 @@ impl Answer {
             }
         }
         if !ran && stdout_bytes == 0 {
-            bail!(why_not_run(&stderr));
+            return Err(why_not_run(&stderr));
         }
         let status = receipt.map_or(code.unwrap_or(-1), |receipt| receipt.status.into());
         let unknown = |it: &String| it.starts_with("unrecognized subcommand") || it.starts_with("unexpected argument");
@@ -98,12 +99,16 @@ fn cut_short(bytes: &str) -> String {
     format!("the answer was cut short after {bytes} bytes, as when kubelet or the runtime restarts; ask again")
 }
 
-fn why_not_run(stderr: &str) -> String {
+fn why_not_run(stderr: &str) -> anyhow::Error {
     if stderr.contains("pod does not exist") {
-        return "kubelet says that the agent's pod does not exist; one that was restarted over the cap lets nobody \
-                into any pod, but `kubectl bilgepump rescue` still works"
-            .to_owned();
+        return anyhow!(
+            "kubelet says that the agent's pod does not exist; one that was restarted over the cap lets nobody into \
+             any pod, but `kubectl bilgepump rescue` still works"
+        );
     }
     let lines: Vec<&str> = stderr.lines().filter(|line| !line.is_empty()).collect();
-    missing_right(stderr).unwrap_or_else(|| format!("cannot run a command in the agent: {}", lines.join("; ")))
+    match missing_right(stderr) {
+        Some(right) => ApiError::Forbidden(right).into(),
+        None => anyhow!("cannot run a command in the agent: {}", lines.join("; ")),
+    }
 }

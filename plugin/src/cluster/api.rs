@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use bilgepump_common::objects::{List, Metadata};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
@@ -22,7 +23,6 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStderr};
 
 use super::kubectl::Kubectl;
-use super::objects::{List, Metadata};
 use super::refusal::missing_right;
 
 /// Long enough for a login in a browser, which the first request sets off.

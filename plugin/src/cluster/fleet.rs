@@ -1,18 +1,18 @@
 //! The cluster's nodes, each with its agent.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bilgepump_common::objects::{DaemonSet, Node, Pod};
+use bilgepump_common::rollout::{LABEL, Rollout, WARNINGS};
 
 use super::agent::{Agent, NoAgent};
 use super::answer::{Answer, RECEIPT};
 use super::api::{Api, ApiError};
 use super::kubectl::{Kubectl, Sink};
-use super::objects::{Node, Pod};
 use crate::args::{Format, Options};
 
-const LABEL: &str = "app.kubernetes.io/name=bilgepump";
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Fleet {
@@ -54,19 +54,24 @@ impl Fleet {
         let nodes: Vec<Node> = nodes?;
         ensure!(!nodes.is_empty(), "there is no node{}", selector.map(|it| format!(" with {it}")).unwrap_or_default());
         let mut by_node = HashMap::<String, Vec<Pod>>::new();
-        pods?.into_iter().for_each(|pod| by_node.entry(pod.spec.node_name.clone()).or_default().push(pod));
+        pods?.into_iter().for_each(|pod| by_node.entry(pod.node().to_owned()).or_default().push(pod));
+        let pods_on = |node: &Node| by_node.get(&node.metadata.name).map_or(&[][..], Vec::as_slice);
+        let all_run = nodes.iter().all(|node| pods_on(node).iter().any(Pod::agent_runs));
+        let rollout = if all_run { Rollout::default() } else { self.rollout().await };
         let member = |node: Node| Member {
             ready: node.why_not_ready().is_none(),
-            agent: Agent::choose(by_node.get(&node.metadata.name).map_or(&[], Vec::as_slice)),
+            agent: Agent::choose(pods_on(&node), &rollout),
             node: node.metadata.name,
         };
         Ok(nodes.into_iter().map(member).collect())
     }
 
     pub async fn agent_on(&self, node: &str) -> Result<Agent> {
-        match Agent::choose(&self.labelled_pods(&format!("spec.nodeName={node}")).await?) {
+        let pods = self.labelled_pods(&format!("spec.nodeName={node}")).await?;
+        let rollout = if pods.iter().any(Pod::agent_runs) { Rollout::default() } else { self.rollout().await };
+        match Agent::choose(&pods, &rollout) {
             Ok(agent) => Ok(agent),
-            Err(NoAgent::Absent) if matches!(self.node(node).await, Ok(None)) => bail!("there is no node {node}"),
+            Err(NoAgent::Absent(_)) if matches!(self.node(node).await, Ok(None)) => bail!("there is no node {node}"),
             Err(why @ NoAgent::Ambiguous(_)) => bail!("{node}: {why}"),
             Err(why) => {
                 bail!("{node}: {why}; if the node has sunk, none can start, and docs/runbook.md has other ways")
@@ -76,8 +81,12 @@ impl Fleet {
 
     /// Runs `bilgepump COMMAND` in the agent's pod.
     pub async fn ask(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
-        let limit = self.options.timeout.or(Some(COMMAND_TIMEOUT));
-        agent.exec(&self.kubectl, command, Sink::Kept, limit).await
+        self.ask_within(agent, command, self.options.timeout.unwrap_or(COMMAND_TIMEOUT)).await
+    }
+
+    /// The same, with a limit that suits one of many nodes.
+    pub async fn ask_within(&self, agent: &Agent, command: &[&str], limit: Duration) -> Result<Answer> {
+        agent.exec(&self.kubectl, command, Sink::Kept, Some(limit)).await
     }
 
     /// The same, in the form that `--output` names. Text comes with a receipt.
@@ -89,6 +98,18 @@ impl Fleet {
     pub async fn print(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
         let answer = agent.exec(&self.kubectl, command, Sink::Printed, self.options.timeout).await;
         answer.with_context(|| format!("on {}", agent.node))
+    }
+
+    /// As much of it as the user may read. It only adds reasons.
+    async fn rollout(&self) -> Rollout {
+        let scope = self.options.agent_namespace.as_ref().map(|it| format!("namespaces/{it}/")).unwrap_or_default();
+        let daemon_sets = self.api.list(&format!("/apis/apps/v1/{scope}daemonsets"), LABEL, "").await;
+        let (daemon_sets, mut warnings): (Vec<DaemonSet>, _) = (daemon_sets.unwrap_or_default(), Vec::new());
+        for namespace in BTreeSet::from_iter(daemon_sets.iter().map(|set| &set.metadata.namespace)) {
+            let path = format!("namespaces/{namespace}/events");
+            warnings.extend(self.api.list(&path, "", WARNINGS).await.unwrap_or_default());
+        }
+        Rollout { daemon_sets, warnings }
     }
 
     async fn labelled_pods(&self, fields: &str) -> Result<Vec<Pod>> {

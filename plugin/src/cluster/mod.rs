@@ -5,11 +5,10 @@ mod answer;
 mod api;
 mod fleet;
 mod kubectl;
-mod objects;
 mod refusal;
 
 pub use agent::{Agent, NoAgent};
 pub use answer::{AgentError, RECEIPT};
 pub use api::{Api, ApiError};
+pub use bilgepump_common::objects::{Event, Metadata, Pod};
 pub use fleet::{Fleet, Member};
-pub use objects::{Event, Metadata, Pod};

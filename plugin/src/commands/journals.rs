@@ -46,7 +46,7 @@ impl Journals {
         for Member { node, agent, .. } in fleet.members(selector).await? {
             match agent {
                 Ok(agent) => agents.push(agent),
-                Err(NoAgent::Absent) => all.nodes_without_agent.push(node),
+                Err(NoAgent::Absent(_)) => all.nodes_without_agent.push(node),
                 Err(why) => drop(all.failed_nodes.insert(node, why.to_string())),
             }
         }

@@ -9,4 +9,5 @@ mod locate;
 pub mod logs;
 pub mod nodes;
 pub mod rescue;
+mod scrape;
 pub mod why;

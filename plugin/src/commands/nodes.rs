@@ -5,21 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
 
+use super::scrape::Scraper;
 use crate::args::Selection;
-use crate::cluster::{Agent, AgentError, ApiError, Fleet, Member, NoAgent};
+use crate::cluster::{AgentError, ApiError, Fleet, Member, NoAgent};
 use crate::metrics::{Figures, Planned};
-use crate::output::{self, Shortcomings, or_dash, progress};
+use crate::output::{self, Shortcomings, or_dash, progress, say};
 use crate::text::{age, causes, count};
 
 /// Each takes a descriptor, and macOS gives a process 256.
 const AT_ONCE: usize = 128;
-const TIMEOUT: Duration = Duration::from_secs(5);
-const LARGEST_PAGE: usize = 1 << 20;
 const NAMESPACES_SHOWN: usize = 20;
 
 #[derive(Serialize)]
@@ -48,7 +47,8 @@ enum State {
 pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
     let members = fleet.members(selection.selector.as_deref()).await?;
     let bar = progress("Asking the agents", Some(members.len()));
-    let rows = stream::iter(members).map(|member| Row::read(fleet, member)).buffer_unordered(AT_ONCE);
+    let scraper = Scraper::new(fleet);
+    let rows = stream::iter(members).map(|member| Row::read(&scraper, member)).buffer_unordered(AT_ONCE);
     let mut rows: Vec<Row> = rows.inspect(|_| bar.inc(1)).collect().await;
     drop(bar);
     rows.sort_by_cached_key(|row| (Reverse(row.fullest()), row.ready, row.node.clone()));
@@ -65,27 +65,20 @@ pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
         output::table(header, rows.iter().map(Row::cells))?;
         print_planned(planned, by_namespace)?;
     }
+    scraper.advice().iter().for_each(|advice| say(&format!("warning: {advice}")));
     Ok(shortcomings(&rows))
 }
 
-async fn scrape(fleet: &Fleet, Agent { namespace, pod, port, .. }: &Agent) -> Result<Figures> {
-    let path = format!("namespaces/{namespace}/pods/{pod}:{port}/proxy/metrics");
-    let limit = fleet.options.timeout.unwrap_or(TIMEOUT);
-    let page = tokio::time::timeout(limit, fleet.api.bytes(&path, &[], LARGEST_PAGE)).await;
-    let page = page.map_err(|_| anyhow!("no answer in {limit:?}"))??;
-    Figures::parse(&String::from_utf8_lossy(&page))
-}
-
 impl Row {
-    async fn read(fleet: &Fleet, Member { node, ready, agent }: Member) -> Self {
+    async fn read(scraper: &Scraper<'_>, Member { node, ready, agent }: Member) -> Self {
         let agent_pod = agent.as_ref().ok().map(|agent| format!("{}/{}", agent.namespace, agent.pod));
         let figures = match agent {
-            Ok(agent) => scrape(fleet, &agent).await,
+            Ok(agent) => scraper.page(&agent).await.and_then(|page| Figures::parse(&page)),
             Err(why) => Err(why.into()),
         };
         let agent = match figures.as_ref().err().map(|error| (error.downcast_ref(), error.downcast_ref())) {
             None => State::Answered,
-            Some((Some(NoAgent::Absent), _)) => State::Absent,
+            Some((Some(NoAgent::Absent(_)), _)) => State::Absent,
             Some((Some(NoAgent::NotRunning(_)), _)) => State::NotRunning,
             Some((Some(NoAgent::Ambiguous(_)), _)) => State::Ambiguous,
             Some((_, Some(ApiError::Forbidden(_)))) => State::Forbidden,

@@ -338,7 +338,7 @@ fn needs_a_real_runtime(metric: &str) -> bool {
 #[ignore = "real node"]
 fn a_released_pin_is_undone_and_what_only_a_real_node_shows_is_still_there() {
     const PORT: u16 = 3379;
-    let (mut interface, node) = (Interface::default(), Node::with_containerd("1.6"));
+    let (mut interface, node) = (Interface::default(), Node::with_runtime("1.6"));
     let mut add = |situation, arguments| interface.add_run(situation, arguments, &node.bilgepump(arguments));
     add("with no etcd", "pin --cpus 0 -o json");
     node.start_service("etcd", &etcd::command(PORT));

@@ -196,7 +196,7 @@ fn list_store(world: &mut World, request: store::ListContainersRequest) -> Answe
         let extensions = [("io.cri-containerd.container.metadata".to_owned(), store::Extension { value })].into();
         store::ListContainerMessage { container: Some(store::Container { id: id.clone(), extensions }) }
     };
-    Ok(if request.filters[0].ends_with("==sandbox") {
+    Ok(if request.filters.iter().any(|filter| filter.ends_with("==sandbox")) {
         world
             .sandboxes
             .values()

@@ -78,6 +78,8 @@ fn is_passing(error: &anyhow::Error) -> bool {
 
 async fn answer(fleet: &Fleet, agent: &Agent, name: &str) -> Result<Option<Answer>> {
     let event: Option<Event> = fleet.api.get(&format!("namespaces/{}/events/{name}", agent.namespace)).await?;
+    // The chart's admission policy lets no agent give another node as its host.
+    ensure!(event.as_ref().is_none_or(|event| event.source.host == agent.node), "the answer came from another node");
     let text = event.and_then(|mut event| event.metadata.annotations.remove(ANSWER_ANNOTATION));
     text.map(|text| serde_json::from_str(&text)).transpose().context("cannot read the agent's answer")
 }

@@ -1,9 +1,11 @@
-//! The few fields of the API's objects that are read.
+//! The few fields of the API's objects that the plugin and `helm test` read.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 #[derive(Deserialize)]
 pub struct List<T> {
@@ -37,9 +39,35 @@ pub struct Owner {
     pub name: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Event {
     pub metadata: Metadata,
+    pub involved_object: Metadata,
+    pub source: EventSource,
+    pub message: String,
+    pub last_timestamp: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct EventSource {
+    pub host: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct DaemonSet {
+    pub metadata: Metadata,
+    pub status: DaemonSetStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DaemonSetStatus {
+    pub desired_number_scheduled: u64,
+    pub current_number_scheduled: u64,
+    pub number_ready: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,10 +85,10 @@ struct NodeStatus {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    message: String,
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub message: String,
 }
 
 impl Node {
@@ -85,6 +113,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: String,
+    pub affinity: Value,
     pub restart_policy: String,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
@@ -96,6 +125,8 @@ pub struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
+    pub image: String,
+    pub args: Vec<String>,
     pub env: Vec<Variable>,
     pub ports: Vec<Port>,
     pub volume_mounts: Vec<Volume>,
@@ -124,9 +155,42 @@ pub struct Volume {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    #[serde(rename = "hostIP")]
+    pub host_ip: Option<IpAddr>,
+    pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub waiting: Option<StateDetail>,
+    pub terminated: Option<StateDetail>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct StateDetail {
+    pub reason: String,
+    pub message: String,
 }
 
 impl Pod {
+    /// Until a DaemonSet's pod is scheduled, only its affinity names its node.
+    pub fn node(&self) -> &str {
+        let required = &self.spec.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let meant = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str();
+        meant.filter(|_| self.spec.node_name.is_empty()).unwrap_or(&self.spec.node_name)
+    }
+
     pub fn has_finished(&self) -> bool {
         ["Succeeded", "Failed"].contains(&&*self.status.phase)
     }

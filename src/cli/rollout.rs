@@ -1,0 +1,80 @@
+//! `rollout`, which `helm test` runs: for each node, that its agent is ready or why not.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bilgepump_common::objects::{DaemonSet, Node, Pod};
+use bilgepump_common::rollout::{LABEL, Rollout, WARNINGS};
+use futures_util::{StreamExt, stream};
+
+use super::output::{Out, Shortcomings};
+use crate::cluster::{Api, ask_agent};
+use crate::node::Access;
+use crate::text::{causes, count};
+
+/// The test may begin together with the agents.
+const TIME_TO_START: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_secs(3);
+const ASKED_AT_ONCE: usize = 64;
+
+pub async fn run(access: Access, namespace: &str, release: &str, out: &mut Out) -> Result<Shortcomings> {
+    let api = access.open(&Default::default()).await?;
+    let ours = format!("labelSelector={LABEL},app.kubernetes.io/instance={release}");
+    let daemon_sets = await_ready(&api, namespace, &ours).await?;
+    let mut pods: Vec<Pod> = api.list(&format!("/api/v1/namespaces/{namespace}/pods"), &ours).await?;
+    pods.retain(|pod| !pod.has_finished());
+    let events = format!("/api/v1/namespaces/{namespace}/events");
+    let rollout = Rollout { daemon_sets, warnings: api.list(&events, &format!("fieldSelector={WARNINGS}")).await? };
+    let nodes: Vec<Node> = api.list("/api/v1/nodes", "").await?;
+
+    let row = async |Node { metadata, .. }: &Node| {
+        let verdict = match pods.iter().filter(|pod| pod.node() == metadata.name).max_by_key(|pod| is_ready(pod)) {
+            Some(pod) if is_ready(pod) => "ready".into(),
+            Some(pod) if pod.agent_runs() => why_not_ready(pod).await,
+            Some(pod) => rollout.why_not_running(pod),
+            None => rollout.why_no_pod().map_or("no agent".into(), |why| format!("no agent, and {why}")),
+        };
+        [metadata.name.clone(), verdict]
+    };
+    let rows: Vec<[String; 2]> = stream::iter(&nodes).map(row).buffered(ASKED_AT_ONCE).collect().await;
+    out.table(["NODE", "AGENT"], rows.iter().cloned())?;
+
+    let wanted: u64 = rollout.daemon_sets.iter().map(|set| set.status.desired_number_scheduled).sum();
+    let ready = rows.iter().filter(|[_, verdict]| verdict == "ready").count();
+    Ok(match wanted as usize {
+        0 => vec!["no node is meant to have an agent; check the chart's nodeSelector and affinity".into()],
+        wanted if ready < wanted => vec![format!("{ready} of {} are ready", count(wanted, "agent"))],
+        _ => Vec::new(),
+    })
+}
+
+/// The DaemonSets, once all their pods are ready or have had the time.
+async fn await_ready(api: &Api, namespace: &str, selector: &str) -> Result<Vec<DaemonSet>> {
+    let (path, began) = (format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"), Instant::now());
+    loop {
+        let sets: Vec<DaemonSet> = api.list(&path, selector).await?;
+        let is_done = |set: &DaemonSet| set.status.number_ready >= set.status.desired_number_scheduled;
+        let has_begun = sets.iter().any(|set| set.status.desired_number_scheduled > 0);
+        if (has_begun && sets.iter().all(is_done)) || began.elapsed() > TIME_TO_START {
+            return Ok(sets);
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// The container's own readiness is kubelet's last word, and outlives a node that has gone away.
+fn is_ready(pod: &Pod) -> bool {
+    pod.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+}
+
+async fn why_not_ready(pod: &Pod) -> String {
+    let Some(node) = pod.status.host_ip else { return "not ready".into() };
+    match ask_agent(&SocketAddr::from((node, pod.agent_port())).to_string(), "/readyz").await {
+        Ok(why) if why.trim() == "ok" => "not ready by kubelet's last word, though it is by its own".into(),
+        Ok(why) => format!("not ready: {}", why.trim()),
+        Err(error) => {
+            format!("not ready, and {}; the log of {} may say why", causes(error.as_ref()), pod.metadata.name)
+        }
+    }
+}
