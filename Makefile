@@ -106,10 +106,12 @@ publish:
 	tests/rig/install release
 	$(WITH_TOOLS) deploy/publish "$(REGISTRY)" dist/release
 
-# Four release builds, which is why `make test` leaves it out.
-test-packages: dist
-	tests/rig/install runtime
-	tests/rig/packages dist/$(DIST).tar.gz
+# Six release builds, which is why `make test` leaves it out. It needs root.
+test-packages:
+	$(call NEEDS,buildah)
+	$(MAKE) dist
+	tests/rig/install all
+	$(WITH_TOOLS) tests/rig/packages dist/$(DIST).tar.gz dist/kubectl-$(DIST).tar.gz
 
 test-arm64:
 	tests/rig/install emulator

@@ -236,7 +236,8 @@ fn a_pool_s_settings_lie_on_top_of_the_cluster_s_and_lose_no_keep_rule() {
 #[test]
 #[ignore = "needs helm"]
 fn the_agent_may_patch_a_node_s_status_only_if_some_settings_ask_for_the_condition() {
-    let may = |flags: &str| render(&format!("{POOLS} {flags}")).ok().stdout.contains("nodes/status");
+    let grants = |object: &Value| object["kind"] == "ClusterRole" && object.to_string().contains("nodes/status");
+    let may = |flags: &str| objects(&format!("{POOLS} {flags}")).iter().any(grants);
     assert!(!may("") && !may("--set config.node_condition.enabled=false"));
     assert!(may("--set config.node_condition.enabled=true"));
     assert!(may("--set config.node_condition.enabled=false,pools[1].config.node_condition.enabled=true"));

@@ -229,10 +229,10 @@ fn nothing_is_deleted_through_a_link_and_no_file_but_a_log() {
 fn inodes_are_freed_too_and_a_read_only_disk_is_named() {
     let disk = LogDisk::new("evictionSoft: {nodefs.inodesFree: 8%}");
     disk.collected(10, 1);
-    // With the root, that leaves 96 of 1000, and each pod's logs hold two. Looking takes three more.
-    disk.node.sh("cd /var/log/pods; touch other-{1..873}");
+    // That leaves 95 of 1000, and each pod's logs hold two. Looking takes three more, of which the last costs no log.
+    disk.node.sh("cd /var/log/pods; touch other-{1..874}");
     let daemon = disk.daemon("");
-    until("the first logs have gone", || !disk.log("1").exists());
+    until("the first logs have gone", || !disk.log("2").exists());
     assert_eq!(disk.deleted(&daemon), ["0", "1", "2", "3"]);
 
     disk.node.sh("until mount -o remount,ro,nr_inodes=950 /var/log/pods; do :; done");

@@ -48,3 +48,12 @@ fn a_pod_whose_calls_never_answer_holds_up_no_other() {
     let _sweep = Process::spawn(&mut sim.command("sweep --set runtime.timeout=1h"));
     until("the others have gone", || sim.world().names() == ["stuck"]);
 }
+
+#[test]
+fn under_the_cap_a_sweep_ends_when_one_stop_after_another_times_out() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add_many("job", 40, Pod::old());
+    sim.world().on_call(|_, call| (call.name == "StopPodSandbox").then_some(Fault::Hang));
+    sim.bilgepump("sweep --set runtime.timeout=1s").exits(1).says("as when the CNI hangs");
+    assert!(sim.world().count_calls("StopPodSandbox") < 10);
+}
