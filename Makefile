@@ -28,8 +28,9 @@ demo:
 	cargo build --locked --bins --examples
 	cargo $(AS_ROOT) run --locked --quiet --example demo
 
+# Several tests wait three minutes for kubelet, so even two cores can run four at once.
 test: lint
-	cargo $(AS_ROOT) test --locked -- --include-ignored
+	cargo $(AS_ROOT) test --locked -- --include-ignored --test-threads 4
 
 # The tests that concern a runtime, on a real CRI-O.
 test-crio:

@@ -157,8 +157,7 @@ fn a_job_survives_its_rescue(containerd: &'static str, values: &str, restart_kub
     cluster.kubectl(&format!(r#"patch job etl -p {{"spec":{{"parallelism":{PODS}}}}}"#));
     cluster.await_kubelet_over_cap();
     if restart_kubelet {
-        cluster.start("kubelet", &[]);
-        cluster.await_kubelet_over_cap();
+        cluster.restart_kubelet_over_cap();
     }
     cluster.release("open");
     let running = |it: &k8s_cri::v1::Container| it.state() == k8s_cri::v1::ContainerState::ContainerRunning;
@@ -175,7 +174,7 @@ fn a_job_survives_its_rescue(containerd: &'static str, values: &str, restart_kub
     let given_up = names(&rescued["given_up"]);
     assert!(cluster.is_ready() && (1..=4).contains(&given_up.len()), "{given_up:?}");
     eprintln!("DBG {rescued}");
-    if cluster.try_kubectl("wait job/etl --for=condition=Complete --timeout=70s", "").code != Some(0) {
+    if cluster.try_kubectl("wait job/etl --for=condition=Complete --timeout=150s", "").code != Some(0) {
         panic!(
             "DBG {:?} {} {} {}",
             cluster.cri().sizes(),

@@ -48,10 +48,8 @@ fn when_force_deleted_pods_hold_the_bytes_the_runbook_s_steps_bring_the_node_bac
     cluster.create(&(0..66).map(job).chain([bystander]).collect::<Vec<_>>());
     until("the pods run", || cluster.starts().len() == 67);
     cluster.create(&(66..69).map(job).collect::<Vec<_>>());
-    until("kubelet's call fails", || cluster.cri().sandboxes().is_err());
     // For three minutes kubelet may still stop a deleted pod by its last list. One that starts over the cap has none.
-    cluster.start("kubelet", &[]);
-    cluster.await_kubelet_over_cap();
+    cluster.restart_kubelet_over_cap();
     until("the first pods have exited 0", || {
         cluster.sh(": <>/run/shared/gate");
         (0..66).all(|number| !cluster.runs(&format!("job-{number}")))
@@ -74,5 +72,6 @@ fn when_force_deleted_pods_hold_the_bytes_the_runbook_s_steps_bring_the_node_bac
         cluster.sh(": <>/run/shared/gate");
         cluster.count("Succeeded") == 57
     });
-    assert!(cluster.runs("bystander") && cluster.starts().values().all(|&starts| starts == 1));
+    let starts = cluster.starts();
+    assert!(cluster.runs("bystander") && starts.values().all(|&starts| starts == 1), "{starts:?}");
 }

@@ -38,7 +38,8 @@ fn habits(cri: &Cri) -> Vec<(&'static str, String)> {
     let ended = || TOKIO.block_on(cri.client().container_status(of_container(&container))).unwrap().into_inner().status;
     let (gone, before, mut client) = (|| "f".repeat(64), ended().unwrap().finished_at, cri.client());
     let stop = v1::StopContainerRequest { container_id: container.clone(), timeout: 1 };
-    let mut compressing = cri.client().send_compressed(CompressionEncoding::Gzip);
+    let mut compressing =
+        cri.client().send_compressed(CompressionEncoding::Gzip).accept_compressed(CompressionEncoding::Gzip);
     vec![
         ("name", TOKIO.block_on(client.version(v1::VersionRequest::default())).unwrap().into_inner().runtime_name),
         ("a sandbox's container label", format!("{:?}", sandboxes[0].labels.get("io.kubernetes.container.name"))),
@@ -63,6 +64,7 @@ fn habits(cri: &Cri) -> Vec<(&'static str, String)> {
 #[test]
 #[ignore = "real node"]
 fn each_simulated_runtime_has_the_habits_of_the_real_one() {
+    let mut differences = Vec::new();
     for &runtime in runtimes() {
         let sim = Sim::new(match runtime {
             "1.6" => CONTAINERD_1_6,
@@ -72,8 +74,8 @@ fn each_simulated_runtime_has_the_habits_of_the_real_one() {
         sim.world().add_many("job", PODS, Pod::old());
         let node = Node::with_runtime(runtime);
         node.cri().fill(0..PODS, Shape { containers: 1, container_padding: 0, sandbox_padding: 0 });
-        let (simulated, real) = (habits(&sim.cri()), habits(&node.cri()));
-        let differences = Vec::from_iter(simulated.iter().zip(&real).filter(|(simulated, real)| simulated != real));
-        assert!(differences.is_empty(), "{runtime}, simulated and real: {differences:?}");
+        let pairs = habits(&sim.cri()).into_iter().zip(habits(&node.cri()));
+        differences.extend(pairs.filter(|(simulated, real)| simulated != real).map(|pair| (runtime, pair)));
     }
+    assert!(differences.is_empty(), "simulated and real: {differences:?}");
 }

@@ -101,6 +101,20 @@ impl Cluster {
         until("kubelet cannot list", || self.service("kubelet", |kubelet| kubelet.log()).contains("larger than max"));
     }
 
+    /// For a node whose pods each have one container, which runs.
+    pub fn restart_kubelet_over_cap(&self) {
+        self.await_kubelet_over_cap();
+        // A start that is cut short counts as a failure of that container.
+        until("kubelet has finished what it began", || {
+            let running = |it: &&v1::Container| it.state() == v1::ContainerState::ContainerRunning;
+            let sandboxes = self.bilgepump("list sandboxes -q").stdout.lines().count();
+            self.cri().containers().unwrap().iter().filter(running).count() == sandboxes
+        });
+        self.start("kubelet", &[]);
+        // Until then, its cAdvisor would spend three seconds on each container that exits.
+        until("the new kubelet has reported", || !self.is_ready());
+    }
+
     /// Waits until kubelet has worked through its pods: a new one has run to its end.
     pub fn run_probe(&self) {
         let name = format!("probe-{}", fastrand::u32(..));

@@ -44,11 +44,14 @@ fn poll<T>(what: &str, longest_gap: Duration, mut probe: impl FnMut() -> Option<
     let patience =
         Duration::from_secs(std::env::var("BILGEPUMP_PATIENCE").map_or(300, |seconds| seconds.parse().unwrap()));
     loop {
+        let asked = Instant::now();
         if let Some(found) = probe() {
             return found;
         }
         assert!(began.elapsed() < patience, "gave up waiting until {what}");
-        std::thread::sleep((began.elapsed() / 10).max(Duration::from_millis(10)).min(longest_gap));
+        let gap = (began.elapsed() / 10).max(Duration::from_millis(10)).min(longest_gap);
+        // A costly probe leaves the cores to what it waits for.
+        std::thread::sleep(gap.max(asked.elapsed().min(longest_gap * 4)));
     }
 }
 

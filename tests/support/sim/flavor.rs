@@ -6,7 +6,7 @@ use crate::support::CAP;
 pub const NO_PAUSE: &str = "no-pause";
 
 /// How runtimes differ on the wire.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Flavor {
     pub name: &'static str,
     /// For each message as it is sent, so after any compression.

@@ -14,6 +14,7 @@ use prost::Message;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::{Code, Request, Response, Status};
 
+use super::flavor::CONTAINERD_1_6;
 use super::world::{Call, Fault, World, now};
 use super::{NO_PAUSE, Shared};
 
@@ -215,9 +216,16 @@ fn gone(world: &World, id: &str) -> Status {
     }
 }
 
-/// The answer to a stop or a removal.
-fn done(world: &World, id: &str, existed: bool) -> Answer<()> {
-    if existed || world.flavor.is_cri_o() { Ok(vec![()]) } else { Err(gone(world, id)) }
+fn stopped(world: &World, id: &str, existed: bool) -> Answer<()> {
+    if existed || !(world.flavor.is_docker() || world.flavor == CONTAINERD_1_6) {
+        Ok(vec![()])
+    } else {
+        Err(gone(world, id))
+    }
+}
+
+fn removed(world: &World, id: &str, existed: bool) -> Answer<()> {
+    if existed || !world.flavor.is_docker() { Ok(vec![()]) } else { Err(gone(world, id)) }
 }
 
 fn by_prefix<'a, T>(world: &World, records: &'a BTreeMap<String, T>, prefix: &str) -> Result<&'a T, Status> {
@@ -287,12 +295,12 @@ fn stop_sandbox(world: &mut World, request: v1::StopPodSandboxRequest) -> Answer
     world.members.get(&id).cloned().unwrap_or_default().iter().for_each(|container| kill(world, container));
     let sandbox = world.sandboxes.get_mut(&id);
     let existed = sandbox.map(|sandbox| Arc::make_mut(sandbox).set_state(PodSandboxState::SandboxNotready)).is_some();
-    done(world, &id, existed)
+    stopped(world, &id, existed)
 }
 
 fn stop_container(world: &mut World, request: v1::StopContainerRequest) -> Answer<()> {
     let id = request.container_id;
-    let Some(container) = world.containers.get_mut(&id) else { return done(world, &id, false) };
+    let Some(container) = world.containers.get_mut(&id) else { return stopped(world, &id, false) };
     // CRI-O dates the exit anew even if the container had exited before.
     if world.flavor.is_cri_o() || container.listed.state() == ContainerState::ContainerRunning {
         container.finished_at = now();
@@ -304,7 +312,7 @@ fn stop_container(world: &mut World, request: v1::StopContainerRequest) -> Answe
 fn remove_container(world: &mut World, request: v1::RemoveContainerRequest) -> Answer<()> {
     kill(world, &request.container_id);
     let existed = world.containers.remove(&request.container_id).is_some();
-    done(world, &request.container_id, existed)
+    removed(world, &request.container_id, existed)
 }
 
 fn remove_sandbox(world: &mut World, request: v1::RemovePodSandboxRequest) -> Answer<()> {
@@ -312,5 +320,5 @@ fn remove_sandbox(world: &mut World, request: v1::RemovePodSandboxRequest) -> An
         remove_container(world, v1::RemoveContainerRequest { container_id }).ok();
     }
     let existed = world.sandboxes.remove(&request.pod_sandbox_id).is_some();
-    done(world, &request.pod_sandbox_id, existed)
+    removed(world, &request.pod_sandbox_id, existed)
 }
