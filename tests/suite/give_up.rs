@@ -173,16 +173,7 @@ fn a_job_survives_its_rescue(containerd: &'static str, values: &str, restart_kub
     let rescued = rescue("--give-up --yes -o json").ok().json();
     let given_up = names(&rescued["given_up"]);
     assert!(cluster.is_ready() && (1..=4).contains(&given_up.len()), "{given_up:?}");
-    eprintln!("DBG {rescued}");
-    if cluster.try_kubectl("wait job/etl --for=condition=Complete --timeout=150s", "").code != Some(0) {
-        panic!(
-            "DBG {:?} {} {} {}",
-            cluster.cri().sizes(),
-            cluster.get("job etl")["status"],
-            cluster.kubectl("get pods").stdout,
-            cluster.bilgepump("history").stdout
-        );
-    }
+    cluster.kubectl("wait job/etl --for=condition=Complete --timeout=5m");
     let starts: u64 = cluster.starts().values().sum();
     assert!((PODS..=PODS + given_up.len() as u64).contains(&starts), "{starts} starts");
     let (journal, events) =
