@@ -264,7 +264,7 @@ impl Twin {
     /// of the `jobs` have their logs once kubelet has found room enough.
     fn fill(&self, points: u64, jobs: &str) -> usize {
         let disk = nix::sys::statvfs::statvfs(&self.cluster.path("/var/lib")).unwrap();
-        let steps = (disk.blocks_available() * disk.fragment_size() >> 20) / 4 - points;
+        let steps = ((disk.blocks_available() * disk.fragment_size()) >> 20) / 4 - points;
         let slowly =
             format!("for _ in {{1..{}}}; do head -c 4M /dev/zero >>/var/lib/fill; sleep 0.5; done", steps.min(7));
         self.cluster.sh(&format!("head -c {}M /dev/zero >>/var/lib/fill; {slowly}", steps.saturating_sub(7) * 4));

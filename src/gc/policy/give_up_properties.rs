@@ -53,7 +53,7 @@ impl Case {
                 .map(|it| it.map(String::from));
             (pod, kind, random.choice(values).unwrap())
         };
-        Self { pods: (0..10).map(pod).collect(), both_lists, has_proof: seed % 10 > 0 }
+        Self { pods: (0..10).map(pod).collect(), both_lists, has_proof: !seed.is_multiple_of(10) }
     }
 
     fn plan(&self, annotated: bool) -> Plan {

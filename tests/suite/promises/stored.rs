@@ -135,7 +135,11 @@ pub fn install_state(sim: &Sim, release: &str) {
     let state = fixture(release).join("state");
     // What an earlier release stored is never replaced.
     if recording() && RELEASES.last() == Some(&release) {
-        RECORD.call_once(|| (!state.exists()).then(|| record_state(release)).unwrap_or_default());
+        RECORD.call_once(|| {
+            if !state.exists() {
+                record_state(release);
+            }
+        });
     }
     copy_folder(&state, &sim.path("state"));
 }
