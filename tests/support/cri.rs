@@ -224,9 +224,14 @@ impl Cri {
     }
 }
 
+/// As kubelet asks by default. CRI-O then runs no pause container.
+fn own_processes() -> v1::NamespaceOption {
+    v1::NamespaceOption { pid: v1::NamespaceMode::Container.into(), ..Default::default() }
+}
+
 fn sandbox_config(namespace: &str, name: &str, source: &str, network: v1::NamespaceMode) -> v1::PodSandboxConfig {
     let uid = uid_of(name);
-    let namespace_options = Some(v1::NamespaceOption { network: network.into(), ..Default::default() });
+    let namespace_options = Some(v1::NamespaceOption { network: network.into(), ..own_processes() });
     let security_context = Some(v1::LinuxSandboxSecurityContext { namespace_options, ..Default::default() });
     v1::PodSandboxConfig {
         labels: pod_labels(namespace, name, &uid),
@@ -245,7 +250,9 @@ fn sandbox_config(namespace: &str, name: &str, source: &str, network: v1::Namesp
 fn container_config(pod: &v1::PodSandboxConfig, name: &str, image: &str, padding: usize) -> v1::ContainerConfig {
     let mut labels = pod.labels.clone();
     labels.insert("io.kubernetes.container.name".into(), name.into());
+    let security = v1::LinuxContainerSecurityContext { namespace_options: Some(own_processes()), ..Default::default() };
     v1::ContainerConfig {
+        linux: Some(v1::LinuxContainerConfig { security_context: Some(security), ..Default::default() }),
         metadata: Some(v1::ContainerMetadata { name: name.into(), attempt: 0 }),
         image: Some(v1::ImageSpec { image: image.into(), ..Default::default() }),
         log_path: "0.log".into(),
