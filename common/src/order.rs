@@ -13,7 +13,8 @@ pub const VERSION: u32 = 1;
 pub const ORDER_ANNOTATION: &str = "bilgepump/rescue";
 /// On an event, it holds an [`Answer`].
 pub const ANSWER_ANNOTATION: &str = "bilgepump/answer";
-/// On any pod, it gives that pod up. With `true` it stands. With the id of the pod's newest sandbox it counts once.
+/// On any pod, it gives that pod up. With `true` it stands. With the id of the pod's newest sandbox it counts once,
+/// and only for a sweep.
 pub const GIVE_UP_ANNOTATION: &str = "bilgepump/give-up";
 /// How an agent knows its own pod. One that lacks it takes no orders.
 pub const POD_UID_VARIABLE: &str = "BILGEPUMP_POD_UID";

@@ -14,8 +14,9 @@ pub fn can_be_given_up(pod: &Pod, api: &ApiPod) -> bool {
     pod.origin() != Origin::Static && api.own.is_none() && pod.complete
 }
 
-/// An annotation that names a sandbox is spent once kubelet has started the pod anew.
-pub fn is_given_up(pod: &Pod, api: &ApiPod) -> bool {
+/// An annotation that names a sandbox is a rescue's. It is left to that rescue's sweep, which reports what went, and is
+/// spent once kubelet has started the pod anew.
+pub fn is_given_up(pod: &Pod, api: &ApiPod, unattended: bool) -> bool {
     let names_its_sandbox = |value: &str| pod.sandboxes.last().is_some_and(|newest| newest.id.as_str() == value);
-    api.give_up.as_deref().is_some_and(|value| value == "true" || names_its_sandbox(value))
+    api.give_up.as_deref().is_some_and(|value| value == "true" || (!unattended && names_its_sandbox(value)))
 }

@@ -21,6 +21,8 @@ pub struct Evidence {
     pub proof: Proof,
     pub gc: Gc,
     pub removal_deletes_logs: bool,
+    /// Whether the daemon asks, and not a person's command or order.
+    pub unattended: bool,
     pub now: Now,
 }
 
@@ -42,7 +44,7 @@ pub enum GiveUp {
 }
 
 pub fn rule_on<'a>(pod: &Arc<Pod>, evidence: &'a Evidence) -> Ruling<'a> {
-    let Evidence { ref proof, ref gc, removal_deletes_logs, now } = *evidence;
+    let Evidence { ref proof, ref gc, removal_deletes_logs, unattended, now } = *evidence;
     let api = proof.api_pods(now).and_then(|pods| pods.get(&pod.name.uid)).cloned();
     let (judged, age) = (judge(pod, proof, now), age(pod, api.as_deref(), now));
     let finished = judged.map(|(finished, _)| finished);
@@ -62,7 +64,7 @@ pub fn rule_on<'a>(pod: &Arc<Pod>, evidence: &'a Evidence) -> Ruling<'a> {
     };
     let give_up = match api.as_deref().zip(proof.snapshot(now)) {
         Some((api, snapshot)) if finished.is_err() && removable.is_ok() && can_be_given_up(pod, api) => {
-            match is_given_up(pod, api) {
+            match is_given_up(pod, api, unattended) {
                 true => GiveUp::Asked(allow(Ground::GivenUp, pod.clone(), Duration::ZERO, snapshot.expires())),
                 false => GiveUp::IfAsked,
             }

@@ -6,7 +6,7 @@ use crate::model::MemoryCost;
 const CONTAINERD_1_6: MemoryCost = MemoryCost { container: 35_000, sandbox: 20_000, per_listed_byte: 7 };
 const CONTAINERD_1_7: MemoryCost = MemoryCost { container: 30_000, sandbox: 35_000, per_listed_byte: 7 };
 const CONTAINERD_2: MemoryCost = MemoryCost { container: 25_000, sandbox: 45_000, per_listed_byte: 15 };
-/// With the files that it keeps on tmpfs in `/run`. Fitted to whole pods, in samples too small to count as measured.
+/// With the files that it keeps on tmpfs in `/run`.
 const CRI_O: MemoryCost = MemoryCost { container: 100_000, sandbox: 100_000, per_listed_byte: 17 };
 
 impl Runtime {
@@ -24,10 +24,11 @@ fn cost(runtime: &Identity) -> MemoryCost {
 }
 
 fn measured(runtime: &Identity) -> Option<MemoryCost> {
-    match containerd_release(runtime)? {
-        (1, 6) => Some(CONTAINERD_1_6),
-        (1, 7) => Some(CONTAINERD_1_7),
-        (2, 1) => Some(CONTAINERD_2),
+    match release(runtime)? {
+        ("containerd", 1, 6) => Some(CONTAINERD_1_6),
+        ("containerd", 1, 7) => Some(CONTAINERD_1_7),
+        ("containerd", 2, 1) => Some(CONTAINERD_2),
+        ("cri-o", 1, 34) => Some(CRI_O),
         _ => None,
     }
 }
@@ -35,7 +36,7 @@ fn measured(runtime: &Identity) -> Option<MemoryCost> {
 fn fallback(runtime: &Identity) -> MemoryCost {
     if runtime.is_cri_o() {
         CRI_O
-    } else if containerd_release(runtime) >= Some((2, 0)) {
+    } else if matches!(release(runtime), Some(("containerd", 2.., _))) {
         CONTAINERD_2
     } else {
         // With no near relative to go by, a guess should take the least from tenants.
@@ -43,9 +44,9 @@ fn fallback(runtime: &Identity) -> MemoryCost {
     }
 }
 
-fn containerd_release(runtime: &Identity) -> Option<(u32, u32)> {
+fn release(runtime: &Identity) -> Option<(&str, u32, u32)> {
     let mut numbers = runtime.version.trim_start_matches('v').split('.').map(|number| number.parse().ok());
-    numbers.next()?.zip(numbers.next()?).filter(|_| runtime.name == "containerd")
+    Some((&runtime.name, numbers.next()??, numbers.next()??))
 }
 
 #[cfg(test)]
@@ -83,8 +84,12 @@ mod tests {
             ("containerd", "1.7.24", &[(3, 0, 138), (0, 0, 41), (3, 250_000, 1833)]),
             // The last is from 2,000 pods beside a real kubelet.
             ("containerd", "2.1.9", &[(3, 0, 178), (0, 0, 51), (3, 250_000, 3945), (3, 0, 139)]),
-            // Resident memory, and then `/run`.
-            ("cri-o", "1.34.11", &[(3, 0, 340 + 107), (1, 250_000, 2680 + 1000), (4, 250_000, 2680 + 2600)]),
+            // The last two are from beside a real kubelet.
+            (
+                "cri-o",
+                "1.34.11",
+                &[(3, 0, 412), (0, 0, 136), (3, 250_000, 5090), (1, 250_000, 3680), (4, 250_000, 5280)],
+            ),
         ];
         for (name, version, pods) in measurements {
             let MemoryCost { container, sandbox, per_listed_byte } = cost(&identity(name, version));

@@ -40,7 +40,7 @@ impl Collection {
     pub fn new(access: Access, settings: Settings, report: Reporter) -> Self {
         Self {
             settings,
-            collector: Collector::new(access.clone()),
+            collector: Collector::for_the_daemon(access.clone()),
             access,
             pods: PodWatcher::default(),
             sweeper: Sweeper::default(),

@@ -25,6 +25,7 @@ pub struct Collector {
     wrong_runtime: Option<String>,
     lister: Lister,
     pressed: PerList<bool>,
+    unattended: bool,
 }
 
 /// Whether a pass reads the lists again.
@@ -57,7 +58,12 @@ impl Collector {
             wrong_runtime: None,
             lister: Lister::default(),
             pressed: PerList::default(),
+            unattended: false,
         }
+    }
+
+    pub fn for_the_daemon(access: Access) -> Self {
+        Self { unattended: true, ..Self::new(access) }
     }
 
     /// For a caller that removes nothing, and so is better served by a quick refusal than by a part of a huge list.
@@ -128,8 +134,8 @@ impl Collector {
             half_removed: notes.half_removed(&inventory),
             backing_off,
         };
-        let removal_deletes_logs = runtime.removal_deletes_logs();
-        let evidence = Evidence { proof, gc: config.gc.clone(), removal_deletes_logs, now: clock::now() };
+        let (removal_deletes_logs, unattended) = (runtime.removal_deletes_logs(), self.unattended);
+        let evidence = Evidence { proof, gc: config.gc.clone(), removal_deletes_logs, unattended, now: clock::now() };
         let plan = plan(&inventory, &evidence, &given);
         self.pressed = plan.pressed;
         let shortfall = Shortfall::of(&plan, &inventory, &evidence);

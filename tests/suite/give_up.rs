@@ -68,13 +68,6 @@ fn the_plan_names_the_fewest_pods_and_their_cost_and_only_a_yes_carries_it_out()
     on_a_terminal("\n").exits(1).says("nothing was changed");
     assert!(!sim.world().was_touched() && !sim.world().events.iter().any(|it| it.to_string().contains(GIVE_UP)));
 
-    // As kubelet does once it can list, which spares the sweep its wait.
-    sim.world().on_call(|world, call| {
-        if call.name.starts_with("List") && world.count_calls("RemovePodSandbox") == 2 {
-            world.sandboxes.retain(|_, it| !it.labels["io.kubernetes.pod.name"].starts_with("running"));
-        }
-        None
-    });
     on_a_terminal("Yes\n").ok().says("Gave up batch/a").says("Gave up batch/b").says("n1 is Ready");
     let journal = sim.journal();
     assert!(names(&json!(journal)) == ["a", "b"] && journal.iter().all(|entry| entry["reason"] == "given_up"));
@@ -85,7 +78,8 @@ fn the_plan_names_the_fewest_pods_and_their_cost_and_only_a_yes_carries_it_out()
 #[test]
 fn the_daemon_takes_an_annotated_pod_only_over_the_cap_and_only_if_that_is_enough() {
     let sim = Sim::new(CRI_O);
-    sim.world().add_many("web", 14, Pod { sandbox_padding: 1 << 20, ..Pod::live() });
+    sim.world().add_many("web", 13, Pod { sandbox_padding: 1 << 20, ..Pod::live() });
+    let sandbox = sim.world().add("in-a-rescue", Pod { sandbox_padding: 1 << 20, ..Pod::live() });
     let daemon = sim.daemon("");
     until("it is ready", || daemon.http.is_ready());
     let nothing_goes = || {
@@ -101,6 +95,8 @@ fn the_daemon_takes_an_annotated_pod_only_over_the_cap_and_only_if_that_is_enoug
         sim.world().annotate("web-1", GIVE_UP, value);
         nothing_goes();
     }
+    sim.world().annotate("in-a-rescue", GIVE_UP, sandbox);
+    nothing_goes();
 
     sim.world().annotate("web-1", GIVE_UP, "true");
     until("both are told", || told(&sim).len() == 2);

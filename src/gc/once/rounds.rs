@@ -22,9 +22,9 @@ const ROUND: Duration = Duration::from_mins(1);
 const IDLE_ROUNDS: u32 = 10;
 /// When this many pods in a row time out, the fault is not theirs, and each further one would take as long.
 const TIMEOUTS: usize = 4;
-/// Giving pods up leaves a list just under the cap, and their owners replace them. So the sweep stays this long, to
-/// collect the others as kubelet sees them end.
-const AFTER_GIVING_UP: Duration = Duration::from_mins(1);
+/// Giving pods up leaves a list just under the cap, and their owners replace them. So the sweep stays for up to this
+/// long, to collect the others as kubelet sees that they have exited.
+const AFTER_GIVING_UP: Duration = Duration::from_mins(5);
 /// How often a sweep looks for a new keep rule.
 const REREAD: Duration = Duration::from_millis(500);
 const INTERRUPTED: &str = "it was interrupted";
@@ -69,7 +69,7 @@ impl<'a> Rounds<'a> {
             let due: usize = pass.plan.removals.iter().map(|removal| removal.removable.records().record_count()).sum();
             self.bar.set_length((records + due) as u64);
             let tidy = self.round(pass, pods).await? && pass.inventory.gap().is_none();
-            if planned == 0 && !self.waits_for_kubelet() {
+            if planned == 0 && !self.waits_for_kubelet(pass) {
                 return Ok(());
             } else if planned == 0 {
                 tokio::time::sleep(REREAD).await;
@@ -84,7 +84,7 @@ impl<'a> Rounds<'a> {
                 .await;
             *pass = look.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
             self.left = pass.inventory.bytes();
-            if tidy && planned > 0 && !self.left.over_cap() && !self.waits_for_kubelet() {
+            if tidy && planned > 0 && !self.left.over_cap() && !self.waits_for_kubelet(pass) {
                 return Ok(());
             }
             if let (IDLE_ROUNDS.., due @ 1..) = (idle, pass.plan.removals.len()) {
@@ -94,8 +94,9 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    fn waits_for_kubelet(&self) -> bool {
-        self.gave_up_at.is_some_and(|at| at.elapsed() < AFTER_GIVING_UP) && self.left.largest() > CRITICAL
+    fn waits_for_kubelet(&self, pass: &Pass) -> bool {
+        let has_just_given_up = self.gave_up_at.is_some_and(|at| at.elapsed() < AFTER_GIVING_UP);
+        has_just_given_up && self.left.largest() > CRITICAL && pass.plan.has_unproven_exit()
     }
 
     /// Returns whether all of it went as planned. Even when it is cut short, the pods in flight finish

@@ -29,20 +29,22 @@ pub enum Stage {
     Running,
 }
 
-impl Unfinished {
-    pub fn stage(&self) -> Stage {
-        let has = |state: ContainerState| self.pod.containers.iter().any(|container| container.state == state);
+impl Stage {
+    pub fn of(pod: &Pod) -> Self {
+        let has = |state: ContainerState| pod.containers.iter().any(|container| container.state == state);
         if has(ContainerState::Running) || has(ContainerState::Unknown) {
-            Stage::Running
+            Self::Running
         } else if has(ContainerState::Exited) {
-            Stage::Exited
+            Self::Exited
         } else {
-            Stage::NotStarted
+            Self::NotStarted
         }
     }
+}
 
+impl Unfinished {
     fn loss(&self) -> impl Ord + use<> {
-        (self.asked.is_none(), self.stage())
+        (self.asked.is_none(), Stage::of(&self.pod))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What one pass has decided.
 
-use super::give_up::Unfinished;
+use super::give_up::{Stage, Unfinished};
 use super::removal::Removal;
 use super::verdict::{Decision, Verdict};
 use crate::model::{Bytes, PerList};
@@ -32,6 +32,11 @@ pub struct Plan {
 impl Plan {
     pub fn with(&self, decision: Decision) -> impl Iterator<Item = &Verdict> {
         self.verdicts.iter().filter(move |verdict| verdict.decision == decision)
+    }
+
+    /// Whether a pod has exited that is not yet proven finished.
+    pub fn has_unproven_exit(&self) -> bool {
+        self.verdicts.iter().any(|verdict| verdict.terms.age.is_none() && Stage::of(&verdict.pod) == Stage::Exited)
     }
 
     pub fn count(&self, decision: Decision) -> usize {

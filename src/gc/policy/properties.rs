@@ -233,7 +233,7 @@ impl Case {
             None => Proof::Api { pods: self.snapshot.clone(), consistent_list: consistent_list.map(Arc::new) },
         };
         let (gc, removal_deletes_logs, now) = (self.gc.clone(), self.removal_deletes_logs, self.now);
-        plan(&self.inventory, &Evidence { proof, gc, removal_deletes_logs, now }, &self.given)
+        plan(&self.inventory, &Evidence { proof, gc, removal_deletes_logs, unattended: true, now }, &self.given)
     }
 
     fn age_of(&self, time: Reported) -> Option<Duration> {

@@ -102,7 +102,7 @@ impl Shortfall {
             pod: (*it.pod.name).clone(),
             sandbox: it.pod.sandboxes.last().map(|sandbox| sandbox.id.clone()),
             bytes: it.pod.bytes()[list],
-            stage: it.stage(),
+            stage: Stage::of(&it.pod),
         }));
         let last_resort = if give_up.is_empty() { (waiting > CAP).then_some(BY_HAND) } else { Some(GIVE_UP) };
         Some(Self { list, bytes: plan.after[list], kept, largest_pods, last_resort, give_up })
