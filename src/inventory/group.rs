@@ -8,10 +8,11 @@ use internment::ArcIntern;
 
 use crate::model::{Container, Pod, PodRef, PodUid, Pods, Sandbox};
 
-/// `sandboxes` are in order of id.
+/// `sandboxes` are in order of id. A pod that has not changed is shared with `known`, so that a pass does not hold two.
 pub fn group(
     containers: Vec<Arc<Container>>,
     mut sandboxes: Vec<Arc<Sandbox>>,
+    known: &Pods,
     is_covered: impl Fn(&Pod) -> bool,
 ) -> Pods {
     let mut disputed = HashSet::new();
@@ -36,9 +37,19 @@ pub fn group(
             complete: false,
         };
         pod.complete = !disputed.contains(&pod.name.uid) && is_covered(&pod);
-        pods.push((pod.name.uid.clone(), Arc::new(pod)));
+        pod.containers.shrink_to_fit();
+        pod.sandboxes.shrink_to_fit();
+        let unchanged = known.get(&pod.name.uid).filter(|known| is_same(known, &pod)).cloned();
+        pods.push((pod.name.uid.clone(), unchanged.unwrap_or_else(|| Arc::new(pod))));
     }
     Pods::from_iter(pods)
+}
+
+/// A list gives back the known record itself for one that has not changed.
+fn is_same(Pod { name, containers, sandboxes, complete }: &Pod, pod: &Pod) -> bool {
+    (name, *complete) == (&pod.name, pod.complete)
+        && containers.iter().map(Arc::as_ptr).eq(pod.containers.iter().map(Arc::as_ptr))
+        && sandboxes.iter().map(Arc::as_ptr).eq(pod.sandboxes.iter().map(Arc::as_ptr))
 }
 
 /// A container belongs to its sandbox's pod, since removing that sandbox would remove it. Its labels

@@ -115,7 +115,7 @@ impl Lister {
         if depth != Depth::Lists && tokio::time::timeout(budget, read_exits(runtime, &mut containers)).await.is_err() {
             debug!("some exit times are left for the next pass");
         }
-        let pods = group(containers, sandboxes, |pod| coverage.covers(pod));
+        let pods = group(containers, sandboxes, pods, |pod| coverage.covers(pod));
         let inventory = Arc::new(Inventory { pods, lists, began });
         self.previous = Some(inventory.clone());
         Ok(inventory)
