@@ -38,7 +38,7 @@ test-crio:
 	tests/rig/install all
 	BILGEPUMP_CRIO=1 cargo $(AS_ROOT) test --locked --test suite -- --ignored \
 		listing::a_real_runtime simulation:: kubelet::after_a_sweep kubelet::one_sweep give_up::a_job outages::a_sweep \
-		deploy::the_daemon_set logs::logs_ pinning::a_static_pod
+		deploy::the_daemon_set logs::logs_outlive logs::logs_prints_the_very pinning::a_static_pod
 
 test-tekton:
 	$(call NEEDS,controller entrypoint)
