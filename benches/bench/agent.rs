@@ -112,9 +112,9 @@ pub fn at_scale() {
     for (name, flavor) in [("the Stream calls", CONTAINERD_2_4), ("containerd's store", CONTAINERD_1_6)] {
         // `status` is one whole pass.
         let pass = |sim: &Sim| median_of_three(|| drop(sim.bilgepump("status").says("Over the cap")));
-        let (small, sim) = (pass(&filled(flavor, 9_900, PER_POD)), filled(flavor, 99_000, PER_POD));
-        let (large, what) = (pass(&sim), format!("A pass over 99,000 containers against 9,900, by {name}"));
-        row(&what, &format!("{small:.2} s"), &format!("{large:.2} s"), (large / small, "×"), Target::AtMost(12.0));
+        let (small, sim) = (pass(&filled(flavor, 24_750, PER_POD)), filled(flavor, 99_000, PER_POD));
+        let (large, what) = (pass(&sim), format!("A pass over 99,000 containers against 24,750, by {name}"));
+        row(&what, &format!("{small:.2} s"), &format!("{large:.2} s"), (large / small, "×"), Target::AtMost(4.8));
         peak_memory("those", &sim, WITHIN_THE_LIMIT);
     }
 }
