@@ -164,7 +164,7 @@ pub fn past_the_limits() {
     compare("The runtime's first answer about 600,000 containers comes after", building, " s", Target::None);
     compare("From then until `status` has refused them", refusing, " s", Target::AtMost(3.0));
     let daemon = Daemon::start(&mut sim.command("run"), None);
-    daemon.http.await_metric("removed_pods_total", |pods| pods > 0.0);
+    daemon.http.await_metric(r#"removed_total{kind="container",reason="pressure"}"#, |containers| containers > 0.0);
     daemon.http.await_pass();
     compare("Peak memory of a daemon that is removing some of them", [peak(&daemon)], " MiB", WITHIN_THE_LIMIT);
 }
