@@ -189,7 +189,9 @@ fn a_record_that_the_runtime_refused_to_remove_is_never_journalled() {
 
 #[test]
 fn a_record_that_kubelet_removes_first_is_not_journalled() {
-    for (flavor, refusal) in [(CONTAINERD_2, None), (CRI_DOCKERD, None), (CRI_O, Some(Status::unknown("in use")))] {
+    for (flavor, refusal) in
+        [(CONTAINERD_2, Some(Status::not_found("gone"))), (CRI_DOCKERD, None), (CRI_O, Some(Status::unknown("in use")))]
+    {
         let sim = Sim::new(flavor);
         let ids = add_job(&sim, Pod::old());
         let first = ids[0].clone();
