@@ -78,11 +78,14 @@ impl<'a> Rounds<'a> {
                 tokio::time::sleep(Duration::from_millis(100) * idle).await;
             }
             // This look also measures what the sweep has really left.
-            let look = self
-                .interrupt
-                .unless(collector.pass(self.config, pods, Relist::Always, self.tally.failed_pods()))
-                .await;
-            *pass = look.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
+            *pass = loop {
+                let look = collector.pass(self.config, pods, Relist::Always, self.tally.failed_pods());
+                match self.interrupt.unless(look).await.ok_or(INTERRUPTED)? {
+                    // A kubelet that is catching up can keep the runtime too busy to answer.
+                    Err(_) if self.waits_for_kubelet(pass) => tokio::time::sleep(REREAD).await,
+                    look => break look.map_err(|error| causes(error.as_ref()))?,
+                }
+            };
             self.left = pass.inventory.bytes();
             if tidy && planned > 0 && !self.left.over_cap() && !self.waits_for_kubelet(pass) {
                 return Ok(());
