@@ -61,7 +61,7 @@ lint:
 	deploy/check-version
 
 # PARTS names some of: containerd-1.6 containerd-2 rescue-1.6 rescue-1.7 rescue-2 node simulated usual limits refusal
-# http memory fleet pin outages soak
+# http memory dead-pods dead-pods-chart fleet pin outages soak
 bench: $(if $(PARTS),,bench-week)
 	tests/rig/install cluster
 	deploy/build-static $(ARCH) target/static/bilgepump

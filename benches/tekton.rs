@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use support::cluster::Cluster;
 use support::node::BUSYBOX;
+use support::process::{plugin, run};
 use support::{eventually, until};
 
 const ENTRYPOINT: &str = "test.invalid/entrypoint:1";
@@ -101,6 +102,29 @@ fn results(cluster: &Cluster, namespace: &str) -> Option<BTreeMap<String, Value>
     cluster.get(&format!("taskruns,pipelineruns -n {namespace}"))["items"].as_array()?.iter().map(result).collect()
 }
 
+/// In the namespace `swept`, whose pods have all been collected.
+fn the_plugin_takes_a_pipeline_run(cluster: &Cluster) {
+    let summary = cluster.bilgepump("history --summary --owner pipelinerun/passes -o json").ok().json();
+    // Its flaky task ran three times.
+    assert_eq!((&summary["runs"][0]["run"], &summary["runs"][0]["pods"]), (&json!("pipelinerun/passes"), &json!(5)));
+    cluster.bilgepump("logs -n swept pipelinerun/passes").ok().says("[pod/passes-a-pod/prepare] ");
+    let keep = |arguments: &str| {
+        let flags = ["--kubeconfig=/etc/kubernetes/admin.conf", "keep"];
+        run(cluster.command(plugin()).args(flags).args(arguments.split(' ')))
+    };
+    keep("-n swept pipelinerun/breaks").exits(1).says("2 pods had been collected already");
+    let kept = keep("-n kept pipelinerun/breaks --for 3d -o json").ok().json();
+    assert_eq!((&kept["pods"][0]["pod"], &kept["pods"][1]["state"]), (&json!("breaks-a-pod"), &json!("kept")));
+    assert_eq!(kept["notes"], json!([]));
+
+    let waits = task(&[json!({"name": "wait", "image": BUSYBOX, "command": ["sleep", "9999"]})]);
+    let tasks = [json!({"name": "a", "taskSpec": waits}), json!({"name": "b", "taskSpec": waits, "runAfter": ["a"]})];
+    let (metadata, spec) = (json!({"name": "going"}), json!({"pipelineSpec": {"tasks": tasks}}));
+    cluster
+        .create(&[json!({"apiVersion": "tekton.dev/v1", "kind": "PipelineRun", "metadata": metadata, "spec": spec})]);
+    until("its later task is named", || keep("pipelinerun/going").stdout.contains("the pods of its tasks b,"));
+}
+
 #[test]
 fn no_step_starts_twice_and_no_result_changes() {
     let cluster = Cluster::up("2");
@@ -121,6 +145,8 @@ fn no_step_starts_twice_and_no_result_changes() {
         cluster.cri().sandboxes().unwrap().iter().all(|sandbox| sandbox.labels["io.kubernetes.pod.namespace"] == "kept")
     });
     assert!(daemon.http.metric("removed_pods_total") >= 13.0);
+
+    the_plugin_takes_a_pipeline_run(&cluster);
 
     // Each looks at everything anew when it starts. A last run shows that both have.
     let starts = cluster.starts();

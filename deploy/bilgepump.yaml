@@ -42,7 +42,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 # Source: bilgepump/templates/viewer.yaml
-# For people who run `kubectl bilgepump nodes`. The chart binds neither role to anyone.
+# For people who run `kubectl bilgepump nodes` or `top`. The chart binds neither role to anyone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

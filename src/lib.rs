@@ -12,6 +12,7 @@ mod contract;
 mod cri;
 mod daemon;
 mod doctor;
+mod errors;
 mod file;
 mod gc;
 mod host;

@@ -8,6 +8,8 @@
 mod support;
 
 mod agent;
+mod chart;
+mod dead_pods;
 mod fixture;
 mod fleet;
 mod memory;
@@ -26,7 +28,7 @@ static MISSED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 fn main() -> ExitCode {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 16] = [
+    let parts: [(&str, fn()); 18] = [
         ("containerd-1.6", || runtime::run("1.6")),
         ("containerd-2", || runtime::run("2")),
         ("rescue-1.6", || rescue::run("1.6")),
@@ -40,6 +42,8 @@ fn main() -> ExitCode {
         ("http", agent::under_a_flood),
         ("fleet", fleet::run),
         ("memory", memory::run),
+        ("dead-pods", dead_pods::run),
+        ("dead-pods-chart", chart::draw),
         ("pin", pin::run),
         ("outages", outages::run),
         ("soak", soak::run),

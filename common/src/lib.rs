@@ -1,8 +1,13 @@
 //! What the agent and the kubectl plugin share, so that both print and end in the same way, and read the API alike.
 
+pub mod estimate;
 pub mod exit;
+pub mod namespaces;
 pub mod objects;
 pub mod order;
 pub mod output;
+pub mod retention;
 pub mod rollout;
+pub mod run;
+pub mod summary;
 pub mod text;

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+
+use crate::run::Run;
 
 #[derive(Deserialize)]
 pub struct List<T> {
@@ -20,6 +23,7 @@ pub struct Metadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
+    pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Vec<Owner>,
     pub deletion_timestamp: Option<IgnoredAny>,
@@ -27,6 +31,11 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// The first that is its controller, else the first.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.owner_references.iter().min_by_key(|owner| owner.controller != Some(true))
+    }
+
     pub fn pod_path(&self) -> String {
         format!("namespaces/{}/pods/{}", self.namespace, self.name)
     }
@@ -37,6 +46,7 @@ impl Metadata {
 pub struct Owner {
     pub kind: String,
     pub name: String,
+    controller: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -158,6 +168,7 @@ pub struct PodStatus {
     #[serde(rename = "hostIP")]
     pub host_ip: Option<IpAddr>,
     pub conditions: Vec<Condition>,
+    pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
 }
 
@@ -173,14 +184,25 @@ pub struct ContainerStatus {
 #[serde(default)]
 pub struct ContainerState {
     pub waiting: Option<StateDetail>,
+    pub running: Option<StateDetail>,
     pub terminated: Option<StateDetail>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct StateDetail {
     pub reason: String,
     pub message: String,
+    started_at: Option<Timestamp>,
+    finished_at: Option<Timestamp>,
+}
+
+impl ContainerStatus {
+    /// Kubelet also calls a container terminated of which it knows nothing, but gives it no time.
+    fn attempts(&self) -> impl Iterator<Item = &StateDetail> {
+        let states = [&self.state.running, &self.state.terminated, &self.last_state.terminated];
+        states.into_iter().flatten().filter(|state| state.started_at.or(state.finished_at).is_some())
+    }
 }
 
 impl Pod {
@@ -193,6 +215,34 @@ impl Pod {
 
     pub fn has_finished(&self) -> bool {
         ["Succeeded", "Failed"].contains(&&*self.status.phase)
+    }
+
+    /// The widest is first.
+    pub fn runs(&self) -> Vec<Run> {
+        let owner = self.metadata.owner().map(|owner| (&*owner.kind, &*owner.name));
+        Run::all_of(owner, |key| self.metadata.labels.get(key).map(String::as_str))
+    }
+
+    fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
+    }
+
+    /// Its first container's start. One that failed to start shows the year 1970.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        let times = self.statuses().flat_map(ContainerStatus::attempts).flat_map(|it| [it.started_at, it.finished_at]);
+        times.flatten().filter(|&time| time > Timestamp::UNIX_EPOCH).min()
+    }
+
+    /// Its last container's exit, once the pod has finished.
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        let exits = self.statuses().filter_map(|status| status.state.terminated.as_ref()?.finished_at);
+        exits.max().filter(|_| self.has_finished())
+    }
+
+    /// In the order of its spec.
+    pub fn started_containers(&self) -> impl Iterator<Item = &str> {
+        let has_started = |name: &&str| self.statuses().any(|it| it.name == *name && it.attempts().next().is_some());
+        self.container_names().into_iter().filter(has_started)
     }
 
     /// A static pod has another on its node than its mirror has in the API.

@@ -81,3 +81,8 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 pub fn say(line: &str) {
     writeln!(io::stderr(), "{line}").unwrap_or_default();
 }
+
+/// What `kubectl logs --prefix` begins each line with.
+pub fn log_prefix(pod: &str, container: &str) -> String {
+    format!("[pod/{}/{}] ", printable(pod), printable(container))
+}

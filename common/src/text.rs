@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use jiff::{Span, SpanRelativeTo};
+
 /// Longer than any name that Kubernetes allows, and than any useful error message.
 const LONGEST: usize = 1024;
 
@@ -61,6 +63,26 @@ pub fn age(duration: Duration) -> String {
         secs @ 7200..172_800 => format!("{}h", secs / 3600),
         secs => format!("{}d", secs / 86_400),
     }
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const FORMS: &str = r#"such as "90s", "15m", "1h30m" or "7d""#;
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("{text:?} has no unit; write a duration {FORMS}"));
+    }
+    // "24H" can mean one thing only, but "1M" is a month to some and a minute to others.
+    let lower = text.to_lowercase();
+    let plain = if text.starts_with('P') || (text.ends_with('M') && !lower.contains('h')) { text } else { &lower };
+    let span: Span = plain.parse().map_err(|_| format!("{text:?} is not a duration {FORMS}"))?;
+    let exact = span.to_duration(SpanRelativeTo::days_are_24_hours());
+    let exact = exact.map_err(|_| format!("{text:?} has no fixed length; count in days or weeks"))?;
+    exact.try_into().map_err(|_| format!("{text:?} is negative"))
+}
+
+/// Whether Kubernetes allows an object this name.
+pub fn is_name(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 253 && text.starts_with(plain) && text.chars().all(|c| plain(c) || "-.".contains(c))
 }
 
 /// A setting as it is written after `--set`.

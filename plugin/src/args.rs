@@ -3,18 +3,22 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use bilgepump_common::retention::{Retention, retention};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use jiff::{Span, SpanRelativeTo};
 
-use crate::text::assignment;
+use crate::text::{assignment, duration, is_name};
 
 const EXAMPLES: &str = "\
 Examples:
-  kubectl bilgepump nodes                 every node, fullest first, and what a dry run would remove
-  kubectl bilgepump why -n etl load-7     why a pod stays or went
-  kubectl bilgepump logs -n etl load-7    its log, collected or not
-  kubectl bilgepump rescue worker-3       bring back a node that is over the cap
+  kubectl bilgepump nodes                     every node, fullest first, and what a dry run would remove
+  kubectl bilgepump top                       whose pods fill the nodes, and how long their logs last
+  kubectl bilgepump keep job/load --for 3d    keep a run's logs; a tenant may do this
+  kubectl bilgepump why -n etl load-7         why a pod stays or went
+  kubectl bilgepump logs -n etl job/load      a run's logs, collected or not
+  kubectl bilgepump rescue worker-3           bring back a node that is over the cap
+
+A run is KIND/NAME, where the kind is job, cronjob, workflow, taskrun or pipelinerun.
 
 Exit status: 0 done, 1 failed or fell short, 2 bad usage or config.";
 
@@ -46,14 +50,15 @@ const SWITCH: &str = "BOOL";
 
 /// Inspects and rescues the nodes on which bilgepump runs, through kubectl and with no SSH.
 ///
-/// Every command needs the right to list pods, in the whole cluster or in the `--agent-namespace`. `nodes` also
-/// needs list nodes, and get pods/proxy in the agents' namespace. It uses create pods/exec there if a port is
-/// closed, and list daemonsets and events to say why an agent is not running. `rescue` needs patch pods and get events there,
-/// and get nodes; `--give-up` adds get and patch pods, and get jobs, where its pods are. The others need get pods
-/// and create pods/exec in the agents' namespace, which is root on the node. `why` and `logs` need get pods in the
-/// pod's namespace, unless you give `--node`, and `logs` needs get pods/log; for a pod that was not collected, those
-/// two are all that it needs. `history`, and the search for a deleted pod, need list nodes unless you give `--node`.
-/// On a 403 the plugin names the right that is missing.
+/// `keep` needs only a tenant's `edit` role in the pods' namespace. Every other command needs the right to list pods,
+/// in the whole cluster or in the `--agent-namespace`. `nodes` and `top` also need list nodes, and get pods/proxy in
+/// the agents' namespace. They use create pods/exec there if a port is closed, and list daemonsets and events to say
+/// why an agent is not running. `rescue` needs patch pods and get events there, and get nodes; `--give-up` adds get
+/// and patch pods, and get jobs, where its pods are. The others need get pods and create pods/exec in the agents'
+/// namespace, which is root on the node. `why` and `logs` need get pods in the pod's namespace, unless you give
+/// `--node`, and list pods there for a run. `logs` needs get pods/log; for what was not collected, those are all that
+/// it needs. `history`, and the search for a deleted pod, need list nodes unless you give `--node`. On a 403 the
+/// plugin names the right that is missing.
 #[derive(Parser)]
 #[command(version, bin_name = "kubectl bilgepump", after_help = EXAMPLES, max_term_width = 100)]
 pub struct Cli {
@@ -96,7 +101,8 @@ pub enum Command {
     /// dry run, or off if collection is disabled or waits for its settings to settle. WOULD GO counts the pods
     /// that the last plan would remove. YOUNGEST EARLY is the age and namespace of the youngest pod that went
     /// early in the last hour, or would now. PIN says whether etcd is pinned, where that is wanted. Each node
-    /// names ten namespaces, and counts the rest as _other.
+    /// names ten namespaces, and counts the rest as _other. EST. COST estimates the idle CPU, in millicores, and the
+    /// memory that collecting every finished pod would give back; `bilgepump help status` has its JSON, `estimate`.
     ///
     /// It exits 1 if an agent cannot be read or no node has one, and not because a node is full.
     ///
@@ -104,12 +110,38 @@ pub enum Command {
     /// `forbidden`, `too_old` or `silent`. If all are silent, a firewall or the chart's metrics.address may keep
     /// the API server from their port. The other commands do not need that port.
     Nodes(Selection),
-    /// Say why a pod stays and when it will go, or when and why it went
+    /// Show whose pods fill the nodes, and how long their logs really last
+    ///
+    /// It has a row for each namespace, or for the one that -n names. PODS and HELD are its pods and their bytes in
+    /// both lists, running or not. FULLEST NODE is where it takes the largest share of the cap. The other columns are
+    /// of its pods that were collected in the last 24 hours: how many went when DUE and how many EARLY, and the mean
+    /// and the SHORTEST time from a pod's end until `kubectl logs` stopped working. Each node names 1,000 namespaces,
+    /// and counts the rest as _other. A node whose agent cannot be read is named, and makes it exit 1.
+    ///
+    /// JSON has `hours`, `failed_nodes` and `namespaces`, each with `namespace`, `pods`, `container_bytes`,
+    /// `sandbox_bytes`, `nodes`, `fullest_node`, `fullest_node_bytes`, `removed_due`, `removed_early`,
+    /// `mean_log_seconds` and `shortest_log_seconds`.
+    Top(Selection),
+    /// Keep the logs of a run's pods, or of one pod, for longer
+    ///
+    /// It sets the annotations bilgepump/retention and bilgepump/retention-at-least, and never shortens what a pod
+    /// has. It says which pods were collected already, which are yet to be made, and whether the node allows less than
+    /// you ask, as far as your rights show it. It exits 1 if a pod could not be annotated, or none was left to keep.
+    ///
+    /// JSON has `namespace`, `notes` and `pods`, each with `pod`, `retention`, `until`, `error` and a `state` of kept,
+    /// already_kept, collected, deleted or failed. `until` is what the annotation asks for.
+    Keep(KeepRequest),
+    /// Say why a pod or a run stays and when it will go, or when and why it went
     ///
     /// If the API no longer has the pod, this searches the nodes' journals, and takes the latest pod of that
     /// name. `bilgepump help why` lists the JSON fields.
+    ///
+    /// A run gets a row for each pod. Only the nodes on which the API has one of them are asked, unless it has none;
+    /// `history --owner` asks every node. JSON has `namespace`, `run` and `pods`, each with its `node`.
     Why(PodRequest),
-    /// Print a pod's log, whether it was collected or not
+    /// Print the log of a pod or a run, whether it was collected or not
+    ///
+    /// Of a run it prints every container that has started, pod by pod in the order in which those started.
     ///
     /// It asks kubelet first, and then the node's agent for the log's file. With `--node` it also finds the files
     /// of a pod that no journal has. A log that was cut short is printed, and makes it exit 1.
@@ -117,7 +149,7 @@ pub enum Command {
     /// Show what was removed on all nodes, oldest first
     ///
     /// A node that fails is named and makes it exit 1, and the others are still shown. `bilgepump help history`
-    /// lists the fields of a JSON entry.
+    /// lists the JSON fields.
     History(HistoryFilter),
     /// Check a node, and give the evidence and a remedy for each finding
     Doctor {
@@ -146,17 +178,29 @@ pub struct Selection {
     pub selector: Option<String>,
 }
 
+/// A pod or a run.
 #[derive(Clone)]
-pub struct PodName {
-    pub namespace: Option<String>,
+pub struct Target {
+    /// What stands before a `/`: a namespace or a kind.
+    pub prefix: Option<String>,
     pub name: String,
+}
+
+#[derive(Args)]
+pub struct KeepRequest {
+    /// A run, such as pipelinerun/build-7, or a pod
+    #[arg(value_name = "RUN|POD", value_parser = target)]
+    pub target: Target,
+    /// How long after its end each pod is to stay, such as 3d; never asks for the most that is allowed
+    #[arg(long = "for", value_name = "DURATION", default_value = "7d", allow_hyphen_values = true, value_parser = length)]
+    pub length: String,
 }
 
 #[derive(Args, Clone)]
 pub struct PodRequest {
-    /// NAME or NAMESPACE/NAME
-    #[arg(value_parser = pod_name)]
-    pub pod: PodName,
+    /// A pod, as NAME or NAMESPACE/NAME, or a run, such as job/nightly
+    #[arg(value_parser = target)]
+    pub pod: Target,
     /// The pod's node [default: the API's word, else the node whose journal has the pod]
     #[arg(long, value_parser = node_name, conflicts_with = "selector")]
     pub node: Option<String>,
@@ -183,6 +227,9 @@ pub struct LogRequest {
     /// Begin each line with its time
     #[arg(long)]
     pub timestamps: bool,
+    /// Begin each line with its pod and container; a run's log always has this
+    #[arg(long)]
+    pub prefix: bool,
 }
 
 #[derive(Args)]
@@ -198,7 +245,7 @@ pub struct HistoryFilter {
     /// Only pods whose name begins with this
     #[arg(long, value_name = "NAME")]
     pub pod: Option<String>,
-    /// Only pods whose owner has this NAME or KIND/NAME, such as job/nightly
+    /// Only pods of the run or owner with this KIND/NAME or NAME, such as cronjob/nightly
     #[arg(long, value_name = "NAME")]
     pub owner: Option<String>,
     /// Only what was removed within this time, such as 2h
@@ -207,6 +254,9 @@ pub struct HistoryFilter {
     /// Only pods that failed, or in which a container did
     #[arg(long)]
     pub failed: bool,
+    /// A row for each run, with how many of its pods went early, and why
+    #[arg(long)]
+    pub summary: bool,
 }
 
 #[derive(Args)]
@@ -263,10 +313,10 @@ fn given_kubectl_flags(matches: &ArgMatches) -> impl Iterator<Item = OsString> {
 }
 
 /// A name becomes part of a URL and of a command line.
-pub fn name(text: &str) -> Result<String, &'static str> {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let valid = text.len() <= 253 && text.starts_with(plain) && text.chars().all(|c| plain(c) || "-.".contains(c));
-    valid.then(|| text.to_owned()).ok_or("a name in Kubernetes has only lower-case letters, digits, '-' and '.'")
+fn name(text: &str) -> Result<String, &'static str> {
+    is_name(text)
+        .then(|| text.to_owned())
+        .ok_or("a name in Kubernetes has only lower-case letters, digits, '-' and '.'")
 }
 
 /// Also as `kubectl get -o name` prints it.
@@ -274,15 +324,18 @@ fn node_name(text: &str) -> Result<String, &'static str> {
     name(text.strip_prefix("node/").unwrap_or(text))
 }
 
-fn pod_name(text: &str) -> Result<PodName, &'static str> {
+fn target(text: &str) -> Result<Target, &'static str> {
     let text = text.strip_prefix("pod/").unwrap_or(text);
-    Ok(match text.split_once('/') {
-        Some((namespace, pod)) => PodName { namespace: Some(name(namespace)?), name: name(pod)? },
-        None => PodName { namespace: None, name: name(text)? },
-    })
+    let (prefix, rest) = text.split_once('/').map_or((None, text), |(prefix, rest)| (Some(prefix), rest));
+    // A kind may have capitals.
+    prefix.map(|prefix| name(&prefix.to_lowercase())).transpose()?;
+    Ok(Target { prefix: prefix.map(str::to_owned), name: name(rest)? })
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let exact = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    exact.ok().and_then(|exact| exact.try_into().ok()).ok_or("write a duration such as 90s, 15m, 1h30m or 7d")
+/// The annotation gets the text as it was typed.
+fn length(text: &str) -> Result<String, String> {
+    match retention(text.trim())? {
+        Retention::ZERO => Err(format!("{text:?} keeps nothing; write a duration such as 3d")),
+        _ => Ok(text.trim().to_owned()),
+    }
 }

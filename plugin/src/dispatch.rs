@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Cli, Command};
 use crate::cluster::{AgentError, Fleet};
-use crate::commands::{doctor, history, logs, nodes, rescue, why};
+use crate::commands::{doctor, history, keep, logs, nodes, rescue, top, why};
 use crate::output::{Shortcomings, say};
 use crate::text::causes;
 
@@ -48,9 +48,11 @@ async fn until_interrupted(cli: Cli) -> Result<Shortcomings> {
 }
 
 async fn dispatch(cli: Cli) -> Result<Shortcomings> {
-    let fleet = &Fleet::connect(cli.options, matches!(cli.command, Command::Rescue(_))).await?;
+    let fleet = &Fleet::connect(cli.options, matches!(cli.command, Command::Rescue(_) | Command::Keep(_))).await?;
     match &cli.command {
         Command::Nodes(selection) => nodes::run(fleet, selection).await,
+        Command::Top(selection) => top::run(fleet, selection).await,
+        Command::Keep(request) => keep::run(fleet, request).await,
         Command::Why(request) => why::run(fleet, request).await,
         Command::Logs(request) => logs::run(fleet, request).await,
         Command::History(filter) => history::run(fleet, filter).await,

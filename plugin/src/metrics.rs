@@ -1,13 +1,15 @@
 //! What an agent's `/metrics` say about its node.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bilgepump_common::estimate::{Cost, Estimate};
+use bilgepump_common::retention::Retention;
+use bilgepump_common::summary::EARLY_REASONS;
 use serde::Serialize;
 
 use crate::cluster::AgentError;
-
-const EARLY_REASONS: [&str; 3] = ["pressure", "count", "memory"];
 
 #[derive(Serialize)]
 pub struct Figures {
@@ -24,6 +26,7 @@ pub struct Figures {
     pub youngest_planned_early: Option<Youngest>,
     /// `None` if no pin is wanted.
     pub etcd_pinned: Option<bool>,
+    pub estimate: Option<Estimate>,
     pub notes: Vec<&'static str>,
 }
 
@@ -63,13 +66,15 @@ struct Sample<'a> {
     name: &'a str,
     labels: &'a str,
     value: u64,
+    exact: f64,
 }
 
 impl<'a> Sample<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let (series, value) = line.strip_prefix("bilgepump_")?.rsplit_once(' ')?;
         let (name, labels) = series.split_once('{').unwrap_or((series, ""));
-        Some(Self { name, labels, value: value.parse::<f64>().ok()? as u64 })
+        let exact: f64 = value.parse().ok()?;
+        Some(Self { name, labels, value: exact as u64, exact })
     }
 
     /// The values that are read here are names and versions, which hold no comma and no quote.
@@ -109,6 +114,18 @@ impl Figures {
             planned.add(age);
         }
 
+        let cost = |part| {
+            let of = |name| all(name).find(|sample| sample.label("part") == part);
+            Some(Cost {
+                millicores: of("estimated_millicores")?.exact,
+                memory_bytes: of("estimated_memory_bytes")?.value,
+            })
+        };
+        let estimate = match Estimate::PARTS.map(cost) {
+            [Some(due), Some(retained), Some(pod_objects)] => Some(Estimate { due, retained, pod_objects }),
+            _ => None,
+        };
+
         let limit_bytes = all("list_limit_bytes").next().context("its port serves something else")?.value.max(1);
         let list_bytes = list("containers").zip(list("sandboxes"));
         let notes = [
@@ -131,7 +148,13 @@ impl Figures {
             youngest_early_removal: youngest("early_removed_youngest_age_seconds"),
             youngest_planned_early: youngest("namespace_planned_youngest_age_seconds"),
             etcd_pinned: any("etcd_pin_wanted", 1).then(|| any("etcd_pinned", 1)),
+            estimate,
             notes: notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect(),
         })
     }
+}
+
+pub fn max_pod_retention(page: &str) -> Option<Retention> {
+    let sample = page.lines().filter_map(Sample::parse).find(|sample| sample.name == "max_pod_retention_seconds")?;
+    Some(Duration::try_from_secs_f64(sample.exact).map_or(Retention::Never, Retention::For))
 }

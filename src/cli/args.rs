@@ -1,14 +1,13 @@
 //! The arguments, and their help.
 
 use std::ffi::OsString;
-use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use tracing::Level;
 
 use super::pod_name::PodArgs;
-use super::{config, history, list, logs};
+use super::{config, doctor, history, list, logs};
 use crate::config::{ProofMode, Sources};
 use crate::logging::Format;
 use crate::model::Cpus;
@@ -86,6 +85,10 @@ pub enum Command {
     /// In JSON, `memory` is what dead records are estimated to cost the runtime. It has `dead_bytes`,
     /// `after_sweep_bytes`, `limit_bytes`, `stays_over_limit`, and `measured`, which is false if their cost was
     /// not measured on this runtime.
+    ///
+    /// `estimate` is what finished pods cost kubelet and the runtime, scaled from a benchmark on containerd. Its
+    /// `due` is what a sweep would give back, `retained` what a shorter retention would, and `pod_objects` what only
+    /// deleting the pods does. Each has `millicores` and `memory_bytes`. It is null without whole lists and proof.
     Status,
     /// List every container or sandbox, at any size
     List {
@@ -110,16 +113,18 @@ pub enum Command {
     /// would have to be given up.
     ///
     /// A dry run also lists the log files that the daemon would delete, as `logs` in JSON. Each pod has
-    /// `due_at` and `decided_by`, which `bilgepump why --help` explains.
+    /// `due_at` and `decided_by`, which `bilgepump why --help` explains. `estimate` is as for `status`, so
+    /// --retention shows what a shorter one would give back.
     Sweep(Collecting),
     /// Say when a pod will go and which setting decides that, or when and why it went
     ///
     /// It only reads, and answers from the journal alone if the runtime is down. It exits 1 if it
     /// finds nothing of the pod, which may be on another node or yet to start. If several pods have had
-    /// the name, it shows each, the newest first.
+    /// the name, it shows each, the newest first. With -n it also takes a run, which is KIND/NAME of a job,
+    /// cronjob, workflow, taskrun or pipelinerun, and shows its pods on this node.
     ///
-    /// JSON has `node`, `namespace`, `pod`, `paused`, `problems`, `complete`, which is false if not
-    /// everything could be read, and `pods`. Each of those has `uid` and the next four fields, of which
+    /// JSON has `node`, `namespace`, `pod` or `run`, `paused`, `problems`, `complete`, which is false if not
+    /// everything could be read, and `pods`. Each of those has `pod`, `uid` and the next four fields, of which
     /// the first three can be null.
     ///
     /// `here` is for a pod that is on the node: `verdict`, `reason`, `meaning`, `age_seconds`, `due_at`,
@@ -150,14 +155,20 @@ pub enum Command {
     /// JSON has `node` and `entries`. An entry has `removed_at`, `namespace`, `pod`, `uid`, `reason`,
     /// `failed`, `sandboxes` and `containers`, each with `id`, `name`, `attempt`, `exit_code`,
     /// `exit_reason`, `started_at`, `finished_at` and `log_path`. Where they are known, it also has `owner`
-    /// with `kind` and `name`, `node`, `default_container`, `age_seconds`, `due_at` and `decided_by`, which
+    /// with `kind` and `name`, `runs`, `node`, `default_container`, `age_seconds`, `due_at` and `decided_by`, which
     /// `bilgepump why --help` explains. An entry with the reason `log_disk` has no records, and gives
     /// `deleted_log_bytes`.
+    ///
+    /// With --summary, JSON has `runs` in place of `entries`. Each has `namespace`, `run`, `pods`, `failed`, `early`,
+    /// `youngest_early_age_seconds`, `pods_by_reason`, `logs_deleted` and `last_removed_at`. A pod counts once, under
+    /// the run that --owner names, else under its widest, else under its owner.
     History(history::Filter),
     /// Print a container's log as `kubectl logs` did, also once its record is gone
     ///
     /// It looks in the journal and in kubelet's pod log folder, so it also finds a log whose record
     /// something else removed. If either cannot be read, it prints what the other shows, and exits 1.
+    ///
+    /// Of a run it prints the pods that were collected on this node, in the order in which they started.
     ///
     /// Where kubectl would take the first of several containers, this lists them and exits 1. The default
     /// container is known only for a pod that was collected under API proof. Of a pod that has lost only
@@ -169,14 +180,20 @@ pub enum Command {
     Logs(logs::Request),
     /// Check this node, and give the evidence and a remedy for each finding
     ///
-    /// It covers headroom, the control plane, pod slots, the way that metrics-server takes to kubelet,
-    /// and the agent itself. It only reads, and goes on without the API server. A failure makes it exit 1.
+    /// It covers headroom, what dead pods have left, the control plane, pod slots, the way that metrics-server
+    /// takes to kubelet, and the agent itself. It only reads, and goes on without the API server. A failure makes it exit 1.
     ///
     /// Headroom: list_near_cap is past gc.high_watermark, and list_streamed is over the cap with a kubelet
     /// that streams its lists. finished_pods_pile_up is from a tenth of the cap. runtime_memory_high is from
     /// a fifth of the node's memory, and runtime_memory_growing is CRI-O over the cap. oom_kills is a kill
     /// within the hour, by the node's limit or a container's own. Its time comes from /dev/kmsg, which takes
     /// root on the host.
+    ///
+    /// Leftovers: an address or a shim counts once it is five minutes old, or sooner if there are more than starting
+    /// pods account for. pod_stop_failing is a second failure in kubelet's log, and pod_stuck_terminating is two
+    /// minutes past the grace period. writable_layers_fill_disk is 2% or more of a disk that is 85% full, in bytes or
+    /// inodes. etcd_near_quota is from 90%. daemon_failing is a failure that has recurred for five seconds, or has stood
+    /// for thirty.
     ///
     /// Each control-plane component gets the first of these that holds, and k3s is judged as one process.
     /// short_of_memory: it was OOM-killed within the hour, uses 95% of its limit, stalls on memory 10% of the
@@ -188,13 +205,9 @@ pub enum Command {
     /// HTTP status. node_name_elsewhere means that the name resolves to another machine. api_unused
     /// means runtime proof, and api_limited that some events cannot be posted or the pod slots cannot be read.
     ///
-    /// JSON has `node`, `failures` and `findings`, each with `code`, `severity`, `subject`, `evidence` and
-    /// `remedy`.
-    Doctor {
-        /// The cluster's DNS server [default: kubelet's clusterDNS]
-        #[arg(long, value_name = "IP[:PORT]", value_parser = resolver)]
-        resolver: Option<SocketAddr>,
-    },
+    /// JSON has `node`, `failures` and `findings`, each with `code`, `severity`, `subject`, `evidence`,
+    /// `remedy`, and any `items`.
+    Doctor(doctor::Request),
     /// Pin etcd to a set of CPUs, once
     ///
     /// The pin outlives this command, but not a restart of etcd. To keep it, set pin.cpus for the daemon.
@@ -228,9 +241,13 @@ pub enum Command {
     Config(config::Command),
     /// Print shell completions or the man page
     Generate { what: Artifact },
-    /// Print the metrics that a daemon serves, for a kubectl plugin that cannot reach its port
+    /// Print a page that a daemon serves, for a kubectl plugin that cannot reach its port
     #[command(hide = true)]
-    Metrics { address: String },
+    Metrics {
+        address: String,
+        #[arg(default_value = "/metrics")]
+        route: String,
+    },
     /// Say for each node that its agent is ready or why not, for `helm test`
     #[command(hide = true)]
     Rollout { namespace: String, release: String },
@@ -258,10 +275,6 @@ pub enum Artifact {
     Zsh,
     Fish,
     Man,
-}
-
-fn resolver(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
-    text.parse().or_else(|_| text.parse().map(|ip: IpAddr| (ip, 53).into()))
 }
 
 impl Cli {

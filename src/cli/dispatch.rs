@@ -13,7 +13,7 @@ use super::args::{Cli, Command};
 use super::output::{Out, Shortcomings};
 use super::why::command as why;
 use super::{config, doctor, generate, history, list, logs, pin, rollout, status, sweep};
-use crate::cluster::ask_agent;
+use crate::cluster::http_get;
 use crate::config::Problems;
 use crate::logging::{self, Format};
 use crate::text::causes;
@@ -63,12 +63,12 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Result<Shortcomings> {
         Command::Why(pod) => why::run(&load()?, access, &pod, out).await,
         Command::History(filter) => history::run(&load()?, access, &filter, out).await,
         Command::Logs(request) => logs::run(&load()?, &request, out),
-        Command::Doctor { resolver } => doctor::run(&sources, access, resolver, out).await,
+        Command::Doctor(request) => doctor::run(&sources, access, &request, out).await,
         Command::Pin { cpus, undo } => pin::run(&load()?, cpus, undo, out).await,
         Command::Config(command) => config::run(command, &sources, out),
         Command::Generate { what } => generate::run(what, out),
-        Command::Metrics { address } => {
-            out.write_all(ask_agent(&address, "/metrics").await?.as_bytes())?;
+        Command::Metrics { address, route } => {
+            out.write_all(http_get(&address, &route).await?.as_bytes())?;
             Ok(Vec::new())
         }
         Command::Rollout { namespace, release } => rollout::run(access, &namespace, &release, out).await,

@@ -1,24 +1,43 @@
 //! `doctor`.
 
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{AddrParseError, IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
 
 use super::output::{Out, Shortcomings};
-use crate::config::Sources;
-use crate::doctor::{self, Diagnosis, Severity};
+use crate::config::{Sources, period};
+use crate::doctor::{self, Code, Diagnosis, Severity};
 use crate::node::Access;
 use crate::text::count;
 
-pub async fn run(
-    sources: &Sources,
-    access: Access,
+#[derive(clap::Args)]
+pub struct Request {
+    /// The cluster's DNS server [default: kubelet's clusterDNS]
+    #[arg(long, value_name = "IP[:PORT]", value_parser = resolver)]
     resolver: Option<SocketAddr>,
-    out: &mut Out,
-) -> Result<Shortcomings> {
-    let Diagnosis { node, findings } = doctor::examine(&sources.read(), &access, resolver).await;
+    /// How long it may take; what has not answered by then is a finding
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
+    timeout: Duration,
+    /// Print only the files, processes or records of the findings with this code, one to a line
+    #[arg(long, value_name = "CODE")]
+    items: Option<Code>,
+}
+
+fn resolver(text: &str) -> Result<SocketAddr, AddrParseError> {
+    text.parse().or_else(|_| text.parse().map(|ip: IpAddr| (ip, 53).into()))
+}
+
+pub async fn run(sources: &Sources, access: Access, request: &Request, out: &mut Out) -> Result<Shortcomings> {
+    let Diagnosis { node, findings } =
+        doctor::examine(&sources.read(), &access, request.resolver, request.timeout).await;
+    if let Some(code) = request.items {
+        let mut items = findings.iter().filter(|finding| finding.code == code).flat_map(|finding| &finding.items);
+        items.try_for_each(|item| writeln!(out, "{item}"))?;
+        return Ok(Vec::new());
+    }
     let failures = findings.iter().filter(|finding| finding.severity == Severity::Failure).count();
     if out.wants_json() {
         out.json(&json!({ "node": node, "failures": failures, "findings": findings }))?;

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use bilgepump_common::estimate::Estimate;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -20,6 +21,7 @@ struct Document<'a, P> {
     summary: &'a Summary,
     pods: P,
     logs: &'a [LogPreview],
+    estimate: Option<Estimate>,
 }
 
 #[derive(Serialize)]
@@ -53,7 +55,7 @@ pub fn print(pass: &Pass, logs: &[LogPreview], summary: &Summary, out: &mut Out)
             superseded: verdict.superseded,
             bytes: pod.bytes(),
         }));
-        return out.json(&Document { summary, pods, logs });
+        return out.json(&Document { summary, pods, logs, estimate: pass.estimate() });
     }
 
     let rows = pods.map(|(pod, verdict)| {
@@ -80,6 +82,9 @@ pub fn print(pass: &Pass, logs: &[LogPreview], summary: &Summary, out: &mut Out)
     let whole = verdicts.iter().filter(|verdict| matches!(verdict.decision, Decision::Remove(_))).count();
     let superseded = count(verdicts.iter().map(|verdict| verdict.superseded).sum(), "superseded record");
     writeln!(out, "\nDry run: a sweep would remove {} and {superseded}.", count(whole, "pod"))?;
+    if let Some(estimate) = pass.estimate().filter(|it| !it.is_zero()) {
+        writeln!(out, "{estimate}")?;
+    }
     if !logs.is_empty() {
         writeln!(
             out,

@@ -4,15 +4,17 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
+use bilgepump_common::summary;
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::json;
 use tracing::warn;
 
 use super::output::{Out, Shortcomings, node_label, or_dash};
 use crate::config::{Config, duration};
 use crate::gc::journal::{Entry, History, Journal, RemovedContainer};
 use crate::gc::policy::Reason;
-use crate::model::Owner;
+use crate::model::{Owner, Run};
 use crate::node::{Access, NodeName};
 use crate::text::count;
 
@@ -24,15 +26,18 @@ pub struct Filter {
     /// Only pods whose name, or NAMESPACE/NAME, begins with this
     #[arg(long, value_name = "NAME")]
     pod: Option<String>,
-    /// Only pods whose owner has this NAME or KIND/NAME, such as job/nightly
+    /// Only pods of the run or owner with this KIND/NAME or NAME, such as cronjob/nightly; repeatable
     #[arg(long, value_name = "NAME")]
-    owner: Option<String>,
+    owner: Vec<String>,
     /// Only what was removed within this time, such as 2h
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     since: Option<Duration>,
     /// Only pods that failed, or in which a container did
     #[arg(long)]
     failed: bool,
+    /// A row for each run, with how many of its pods went early, and why
+    #[arg(long)]
+    summary: bool,
 }
 
 impl Filter {
@@ -43,10 +48,7 @@ impl Filter {
         };
         self.namespace.as_ref().is_none_or(|namespace| **namespace == *entry.pod.namespace)
             && self.pod.as_ref().is_none_or(named)
-            && self
-                .owner
-                .as_ref()
-                .is_none_or(|wanted| entry.owner.as_ref().is_some_and(|owner| is_named(owner, wanted)))
+            && (self.owner.is_empty() || self.owner.iter().any(|wanted| is_of(entry, wanted)))
             && earliest.is_none_or(|earliest| entry.removed_at >= earliest)
             && (!self.failed
                 || entry.failed
@@ -54,11 +56,16 @@ impl Filter {
     }
 }
 
-/// Also as `kubectl get -o name` prints it: `job.batch/nightly`.
-fn is_named(owner: &Owner, wanted: &str) -> bool {
-    let (kind, name) = wanted.split_once('/').unwrap_or((&owner.kind, wanted));
-    let without_group = kind.split_once('.').map_or(kind, |(kind, _)| kind);
-    *owner.name == *name && owner.kind.eq_ignore_ascii_case(without_group)
+/// `wanted` may be as `kubectl get -o name` prints it: `job.batch/nightly`.
+fn is_of(entry: &Entry, wanted: &str) -> bool {
+    let is_owner = |owner: &Owner| {
+        let (kind, name) = wanted.split_once('/').unwrap_or((&owner.kind, wanted));
+        let without_group = kind.split_once('.').map_or(kind, |(kind, _)| kind);
+        *owner.name == *name && owner.kind.eq_ignore_ascii_case(without_group)
+    };
+    let mut runs = entry.runs.iter().filter_map(|run| Run::parse(run));
+    entry.owner.as_ref().is_some_and(is_owner)
+        || runs.any(|run| *run.name == *wanted || Some(run) == Run::parse(wanted))
 }
 
 #[derive(Serialize)]
@@ -79,10 +86,16 @@ pub async fn run(config: &Config, access: Access, filter: &Filter, out: &mut Out
     }
     let node = NodeName::new(access).get(&config.kubelet).await;
     let node = node.as_deref().or_else(|| history.entries.last()?.node.as_deref());
-    if out.wants_json() {
+    let runs = filter.summary.then(|| by_run(&history, filter)).transpose()?;
+    if let Some(runs) = runs.as_ref().filter(|_| out.wants_json()) {
+        out.json(&json!({ "node": node, "runs": runs, "skipped_lines": history.skipped_lines }))?;
+    } else if out.wants_json() {
         out.json(&Document { node, history: &history })?;
-    } else if history.entries.is_empty() {
+    } else if runs.as_ref().map_or(history.entries.is_empty(), Vec::is_empty) {
         writeln!(out, "The journal in {} has no such removal.", config.state_dir.display())?;
+        out.name_node(node)?;
+    } else if let Some(runs) = runs {
+        out.table(summary::HEADER, runs.iter().map(summary::Row::cells))?;
         out.name_node(node)?;
     } else {
         let rows = history.entries.iter().flat_map(|entry| {
@@ -105,6 +118,13 @@ pub async fn run(config: &Config, access: Access, filter: &Filter, out: &mut Out
         out.table(header, rows)?;
     }
     Ok(Vec::new())
+}
+
+/// From the entries' JSON, as the plugin makes it for many nodes.
+fn by_run(history: &History, filter: &Filter) -> serde_json::Result<Vec<summary::Row>> {
+    let entries = history.entries.iter().map(|entry| serde_json::from_value(serde_json::to_value(entry)?));
+    let named = filter.owner.first().and_then(|owner| Run::parse(owner));
+    Ok(summary::summarize(&entries.collect::<Result<Vec<_>, _>>()?, named.as_ref()))
 }
 
 fn row(entry: &Entry, container: Option<&RemovedContainer>, node: Option<&str>) -> [String; 11] {

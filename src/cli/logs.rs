@@ -1,8 +1,10 @@
 //! `logs`: what `kubectl logs` showed before the container's record went.
 
 use std::io::{self, Write};
+use std::slice;
 
 use anyhow::{Context, Result, bail, ensure};
+use bilgepump_common::output::log_prefix;
 use tracing::warn;
 
 use super::log_attempts::{Attempt, LoggedPod};
@@ -14,7 +16,7 @@ use crate::gc::journal::{Journal, PodHistory};
 use crate::host::pod_log::{Printed, View};
 use crate::text::{causes, count, printable};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Request {
     #[command(flatten)]
     pod: PodArgs,
@@ -39,28 +41,60 @@ pub struct Request {
     /// Begin each line with its time
     #[arg(long)]
     timestamps: bool,
+    /// Begin each line with its pod and container; a run's log always has this
+    #[arg(long)]
+    prefix: bool,
 }
 
 pub fn run(config: &Config, request: &Request, out: &mut Out) -> Result<Shortcomings> {
-    let (name, folder) = (request.pod.name()?, LogFolder::find(config));
+    let (subject, folder) = (request.pod.subject()?, LogFolder::find(config));
     // Either source may be enough. Without the other, the command prints what it can, and falls short.
     let mut shortcomings = Vec::new();
-    let journal = Journal::new(config).read(|entry| name.names(&entry.pod)).map(|journal| journal.entries);
+    let journal = Journal::new(config).read(|entry| subject.has(entry)).map(|journal| journal.entries);
     let journal = journal.inspect_err(|error| shortcomings.push(format!("cannot read the journal: {}", causes(error))));
+    let mut journal = PodHistory::group(journal.unwrap_or_default());
+    if let Some(name) = subject.pod() {
+        shortcomings.extend(print_pod(request, name, &journal, &folder, out));
+        return Ok(shortcomings);
+    }
+
+    let is_wanted = |name: &str| request.container.as_ref().is_none_or(|wanted| wanted == name);
+    journal.retain(|pod| pod.containers().any(|container| is_wanted(&container.name)));
+    journal.retain(|pod| request.uid.as_ref().is_none_or(|uid| pod.uid.as_str() == uid));
+    journal.sort_by_cached_key(|pod| pod.containers().filter_map(|container| container.started_at).min());
+    shortcomings.extend(journal.is_empty().then(|| format!("the journal has no such container of {subject}")));
+    for pod in &journal {
+        let (uid, all_containers) = (Some(pod.uid.as_str().to_owned()), request.container.is_none());
+        let request = Request { uid, all_containers, prefix: true, ..request.clone() };
+        shortcomings.extend(print_pod(&request, subject.pod_named(pod.name()), slice::from_ref(pod), &folder, out));
+    }
+    Ok(shortcomings)
+}
+
+fn print_pod(
+    request: &Request,
+    name: PodName<'_>,
+    journal: &[PodHistory],
+    folder: &LogFolder,
+    out: &mut Out,
+) -> Shortcomings {
+    let mut shortcomings = Vec::new();
     let folders = folder.pods_named(name).inspect_err(|error| shortcomings.push(causes(error.as_ref())));
-    let pods = LoggedPod::gather(&PodHistory::group(journal.unwrap_or_default()), folders.unwrap_or_default());
+    let pods = LoggedPod::gather(journal, folders.unwrap_or_default());
 
     let view = View { tail: request.tail.try_into().ok(), timestamps: request.timestamps };
+    let mut print_one = |pod, last: &Attempt| {
+        let prefix = request.prefix.then(|| log_prefix(name.pod, &last.container));
+        print(folder, pod, request.attempt(pod, last)?, view, LogWriter { out, prefix, in_a_line: false })
+    };
     let chosen = request.pod(&pods, name).and_then(|pod| Ok((pod, request.containers(pod, name)?)));
     let results = match chosen {
         // One log that is gone does not cost the others.
-        Ok((pod, all)) => {
-            all.into_iter().map(|last| print(&folder, pod, request.attempt(pod, last)?, view, out)).collect()
-        }
+        Ok((pod, all)) => all.into_iter().map(|last| print_one(pod, last)).collect(),
         Err(error) => vec![Err(error)],
     };
     shortcomings.extend(results.into_iter().filter_map(Result::err).map(|error| causes(error.as_ref())));
-    Ok(shortcomings)
+    shortcomings
 }
 
 impl Request {
@@ -118,19 +152,32 @@ impl Request {
 }
 
 /// Fails once the pipe is closed, so that the rest of a long log is not read for nobody.
-struct UntilClosed<'a>(&'a mut Out);
+struct LogWriter<'a> {
+    out: &'a mut Out,
+    prefix: Option<String>,
+    in_a_line: bool,
+}
 
-impl Write for UntilClosed<'_> {
+impl Write for LogWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.stdout.is_closed() { Err(io::ErrorKind::BrokenPipe.into()) } else { self.0.write(bytes) }
+        if self.out.stdout.is_closed() {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        let Some((prefix, line)) = self.prefix.as_ref().zip(bytes.split_inclusive(|&byte| byte == b'\n').next()) else {
+            return self.out.write(bytes);
+        };
+        if !std::mem::replace(&mut self.in_a_line, !line.ends_with(b"\n")) {
+            self.out.write_all(prefix.as_bytes())?;
+        }
+        self.out.write_all(line).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.out.flush()
     }
 }
 
-fn print(folder: &LogFolder, pod: &LoggedPod, attempt: &Attempt, view: View, out: &mut Out) -> Result<()> {
+fn print(folder: &LogFolder, pod: &LoggedPod, attempt: &Attempt, view: View, mut writer: LogWriter<'_>) -> Result<()> {
     let log = folder.open(&attempt.path, pod.logs_deleted_at)?;
     let name = printable(&attempt.path.to_string_lossy()).into_owned();
     let rotated = count(log.rotated.len(), "rotated file");
@@ -140,10 +187,14 @@ fn print(folder: &LogFolder, pod: &LoggedPod, attempt: &Attempt, view: View, out
         warn!("earlier output is in {rotated} beside {name}");
     }
 
-    let Printed { lines, skipped } = match log.print(view, &mut UntilClosed(out)) {
+    let Printed { lines, skipped } = match log.print(view, &mut writer) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
         printed => printed.with_context(|| format!("cannot print {name}"))?,
     };
+    // The next log's prefix has to begin a line.
+    if writer.in_a_line {
+        writeln!(writer.out)?;
+    }
     ensure!(lines > 0 || skipped == 0, "{name} is not in CRI's log format; read the file itself");
     if skipped > 0 {
         warn!("left out {} of {name}, for not being in CRI's log format", count(skipped, "line"));

@@ -9,7 +9,7 @@ use bilgepump_common::rollout::{LABEL, Rollout, WARNINGS};
 use futures_util::{StreamExt, stream};
 
 use super::output::{Out, Shortcomings};
-use crate::cluster::{Api, ask_agent};
+use crate::cluster::{Api, http_get};
 use crate::node::Access;
 use crate::text::{causes, count};
 
@@ -70,7 +70,7 @@ fn is_ready(pod: &Pod) -> bool {
 
 async fn why_not_ready(pod: &Pod) -> String {
     let Some(node) = pod.status.host_ip else { return "not ready".into() };
-    match ask_agent(&SocketAddr::from((node, pod.agent_port())).to_string(), "/readyz").await {
+    match http_get(&SocketAddr::from((node, pod.agent_port())).to_string(), "/readyz").await {
         Ok(why) if why.trim() == "ok" => "not ready by kubelet's last word, though it is by its own".into(),
         Ok(why) => format!("not ready: {}", why.trim()),
         Err(error) => {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 
 use anyhow::Result;
+use bilgepump_common::estimate::Estimate;
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -42,6 +43,7 @@ struct Status<'a> {
     kept_pods: BTreeMap<Keep, usize>,
     shortfall: Option<&'a Shortfall>,
     memory: MemoryStatus,
+    estimate: Option<Estimate>,
     pin: pin::PinStatus,
 }
 
@@ -157,6 +159,7 @@ impl<'a> Status<'a> {
                 .collect(),
             shortfall: pass.shortfall.as_ref(),
             memory: MemoryStatus::of(pass),
+            estimate: pass.estimate(),
             pin,
         }
     }
@@ -213,7 +216,8 @@ impl<'a> Status<'a> {
         if !self.kept_pods.is_empty() {
             writeln!(out, "Kept: {}.", tally(&self.kept_pods))?;
         }
-        self.memory.print(out)
+        self.memory.print(out)?;
+        self.estimate.filter(|it| !it.is_zero()).map_or(Ok(()), |estimate| writeln!(out, "{estimate}"))
     }
 }
 

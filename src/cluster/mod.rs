@@ -1,11 +1,11 @@
 //! The API server: this node's pods, its Node object, and events.
 
-mod agent_port;
 mod certificate;
 mod client;
 mod condition;
 mod configz;
 mod events;
+mod http_get;
 mod node;
 mod pod_json;
 mod pod_lister;
@@ -17,10 +17,10 @@ mod resolve;
 mod transport;
 mod watch;
 
-pub use agent_port::ask_agent;
 pub use certificate::ClientCertificate;
 pub use client::{Api, Connector, refused_with};
 pub use configz::configz;
+pub use http_get::http_get;
 pub use node::{NodeCondition, NodeInfo};
 pub use pod_lister::PodLister;
 pub use pod_source::PodSource;

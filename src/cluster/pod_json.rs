@@ -9,10 +9,9 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::pod_spec::PodSpec;
-use crate::config;
 use crate::model::{
-    ApiPod, ApiPods, ExpectedRecords, LabelKeys, OwnPod, Owner, Phase, PodRef, PodUid, Reported, Retention, Status,
-    Statuses,
+    ApiPod, ApiPods, ExpectedRecords, LabelKeys, OwnPod, Owner, Phase, PodRef, PodUid, Reported, Retention, Run,
+    Status, Statuses,
 };
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -61,6 +60,11 @@ impl WirePod {
         });
         // The first that is its controller, else the first.
         let owner = metadata.owner_references.into_iter().min_by_key(|owner| owner.controller != Some(true));
+        let owner = owner.map(|OwnerReference { kind, name, .. }| Owner::new(&kind, &name));
+        let label = |key: &str| metadata.labels.get(key).map(String::as_str);
+        let mut runs = Run::all_of(owner.as_ref().map(|owner| (&*owner.kind, &*owner.name)), label);
+        let owner_s_runs = owner.as_ref().map(Owner::runs).unwrap_or_default();
+        runs.retain(|run| !owner_s_runs.contains(run));
         let asked = annotation(Retention::ANNOTATION);
         let pod = ApiPod {
             phase,
@@ -72,8 +76,11 @@ impl WirePod {
             default_container: annotation(DEFAULT_CONTAINER)
                 .filter(|name| containers.contains_key(name))
                 .map(Into::into),
-            retention: asked.map(|text| config::retention(text.trim()).unwrap_or(Retention::Never)),
-            owner: owner.map(|OwnerReference { kind, name, .. }| Owner::new(&kind, &name)),
+            retention: asked.map(Retention::asked_by),
+            retention_is_at_least: asked.is_some() && asked == annotation(Retention::AT_LEAST_ANNOTATION),
+            owner,
+            labelled_runs: runs.into(),
+            deletion_due_at: reported(metadata.deletion_timestamp.as_deref().filter(|_| phase == Phase::Unfinished)),
             expected: expected.map(Box::new),
             give_up: id_in(GIVE_UP_ANNOTATION).map(Into::into),
             own: own.map(Box::new),
@@ -190,6 +197,7 @@ struct Meta {
     #[serde(default)]
     owner_references: Vec<OwnerReference>,
     creation_timestamp: Option<String>,
+    deletion_timestamp: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]

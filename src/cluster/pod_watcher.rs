@@ -32,6 +32,8 @@ pub struct PodWatcher {
     list_gap: Backoff,
     missing_since: HashMap<PodUid, Instant>,
     failed_lists: u64,
+    /// Of the last consistent list, while one is needed.
+    list_error: Option<String>,
 }
 
 impl Default for PodWatcher {
@@ -45,6 +47,7 @@ impl Default for PodWatcher {
             list_gap: LIST_GAP,
             missing_since: HashMap::new(),
             failed_lists: 0,
+            list_error: None,
         }
     }
 }
@@ -109,6 +112,12 @@ impl PodWatcher {
         self.failed_lists + self.watch.as_ref().map_or(0, |watch| watch.cache.borrow().failures)
     }
 
+    /// Why the watch is broken, or deletions cannot be confirmed.
+    pub fn problem(&self) -> Option<String> {
+        let broken = self.watch.as_ref()?.cache.borrow().problem.clone();
+        broken.or_else(|| self.list_error.clone().filter(|_| !self.missing_since.is_empty()))
+    }
+
     /// Starts a consistent list in the background if pods that are `missing` from the watch have
     /// stayed for minutes, or the node is under pressure. Returns whether one is in flight.
     pub fn confirm_deletions(&mut self, inventory: &Arc<Inventory>, missing: Vec<PodUid>, pressure: bool) -> bool {
@@ -133,7 +142,7 @@ impl PodWatcher {
             Some(()) = async { self.watch.as_mut()?.cache.changed().await.ok() } => return,
             else => std::future::pending().await,
         };
-        self.list_in_flight = None;
+        (self.list_in_flight, self.list_error) = (None, None);
         match listed.map_err(anyhow::Error::from).flatten() {
             Ok(Some(list)) => {
                 info!("listed this node's pods afresh, to confirm deletions");
@@ -146,6 +155,7 @@ impl PodWatcher {
             Err(error) => {
                 warn!(error = causes(error.as_ref()), "cannot confirm deletions");
                 self.failed_lists += 1;
+                self.list_error = Some(causes(error.as_ref()));
             }
         }
         self.next_list = Instant::now() + self.list_gap.next_delay();

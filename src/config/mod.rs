@@ -14,4 +14,4 @@ pub use pause::Pause;
 pub use removal::{cautious, removes_more};
 pub use schema::{Config, Gc, Kubelet, Limits, ProofMode, Rule};
 pub use sources::{Layers, Sources};
-pub use values::{duration, retention, show_retention, socket_path};
+pub use values::{duration, period, retention, show_retention, socket_path};

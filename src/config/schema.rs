@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bilgepump_common::run;
+
 use super::pause::Pause;
 use super::set_in::{RetentionsSetIn, SetIn};
 use crate::model::{Cpus, LabelKeys, Labels, MemoryLimit, NamespacePattern, Percent, Retention, Selector, Target};
@@ -77,7 +79,10 @@ pub struct Gc {
 impl Gc {
     /// The labels that its rules select by.
     pub fn label_keys(&self) -> LabelKeys {
-        self.rules.iter().filter_map(|rule| rule.selector.as_ref()).flat_map(Selector::keys).collect()
+        // Without the API server, only a sandbox's labels can tell the journal a pod's runs.
+        let runs = run::LABELS.into_iter().map(|(key, _)| key).filter(|_| self.proof == ProofMode::Runtime);
+        let selected = self.rules.iter().filter_map(|rule| rule.selector.as_ref()).flat_map(Selector::keys);
+        selected.chain(runs.map(|key| -> &str { key })).collect()
     }
 }
 

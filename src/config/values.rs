@@ -4,8 +4,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use bilgepump_common::retention::retention;
+pub use bilgepump_common::text::duration;
+use jiff::SignedDuration;
 use jiff::fmt::friendly::{Designator, Spacing, SpanPrinter};
-use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde_json::{Value, json};
 
 use super::schema::ProofMode;
@@ -19,27 +21,6 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 
 pub fn count(text: &str) -> Parsed<usize> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number of zero or more"))
-}
-
-pub fn duration(text: &str) -> Parsed<Duration> {
-    const FORMS: &str = r#"such as "90s", "15m", "1h30m" or "7d""#;
-    if text.parse::<f64>().is_ok() {
-        return Err(format!("{text:?} has no unit; write a duration {FORMS}"));
-    }
-    // "24H" can mean one thing only, but "1M" is a month to some and a minute to others.
-    let lower = text.to_lowercase();
-    let plain = if text.starts_with('P') || (text.ends_with('M') && !lower.contains('h')) { text } else { &lower };
-    let span: Span = plain.parse().map_err(|_| format!("{text:?} is not a duration {FORMS}"))?;
-    let exact = span.to_duration(SpanRelativeTo::days_are_24_hours());
-    let exact = exact.map_err(|_| format!("{text:?} has no fixed length; count in days or weeks"))?;
-    exact.try_into().map_err(|_| format!("{text:?} is negative"))
-}
-
-pub fn retention(text: &str) -> Parsed<Retention> {
-    match text.eq_ignore_ascii_case("never") {
-        true => Ok(Retention::Never),
-        false => duration(text).map(Retention::For).map_err(|cause| format!("{cause}, or write \"never\"")),
-    }
 }
 
 pub fn show_retention(retention: Retention) -> String {

@@ -53,12 +53,14 @@ pub fn pod_retention<'a>(pod: &Pod, api: Option<&ApiPod>, failed: bool, gc: &'a 
     let asked = api.and_then(|api| api.retention).filter(|_| gc.max_pod_retention > Retention::ZERO);
     // Asking for too much never leaves a pod with less than if it had not asked.
     let most = longer(by_settings, (gc.max_pod_retention, Decider::MaxPodRetention));
+    let at_least = api.is_some_and(|api| api.retention_is_at_least);
     let (length, decider) = match asked {
         None => by_settings,
+        Some(asked) if at_least && asked < by_settings.0 => by_settings,
         Some(asked) if asked <= most.0 => (asked, Decider::Annotation),
         Some(_) => most,
     };
-    let goes_last = length > default.0 || (asked.is_some() && default.0 == Retention::Never);
+    let goes_last = length > default.0 || (asked.is_some() && (at_least || default.0 == Retention::Never));
     PodRetention { length, decider, goes_last }
 }
 

@@ -9,7 +9,7 @@ use k8s_cri::v1;
 use super::decode;
 use super::error::{Error, ErrorKind};
 use super::runtime::Runtime;
-use crate::model::{Condition, ContainerId, ContainerStatus, Origin, SandboxId, SandboxState};
+use crate::model::{Condition, ContainerId, ContainerStatus, Origin, SandboxId, SandboxState, Space};
 
 impl Runtime {
     /// `None` if the container is gone.
@@ -90,6 +90,19 @@ impl Runtime {
         let reply = self.within(self.limits.quick(), CALL, client.image_fs_info(v1::ImageFsInfoRequest {})).await?;
         let first = reply.into_inner().image_filesystems.into_iter().find_map(|filesystem| filesystem.fs_id);
         Ok(self.required(CALL, first)?.mountpoint.into())
+    }
+
+    /// What each container has written outside its volumes, as the runtime last measured it.
+    pub async fn writable_layers(&self) -> Result<HashMap<ContainerId, Space>, Error> {
+        let mut client = self.client();
+        let call = client.list_container_stats(v1::ListContainerStatsRequest::default());
+        let layer = |stats: v1::ContainerStats| {
+            let v1::FilesystemUsage { used_bytes, inodes_used, .. } = stats.writable_layer?;
+            let space = Space { bytes: used_bytes?.value, inodes: inodes_used.map_or(0, |inodes| inodes.value) };
+            Some((stats.attributes?.id.as_str().into(), space))
+        };
+        let reply = self.within(self.limits.timeout, "ListContainerStats", call).await?;
+        Ok(reply.into_inner().stats.into_iter().filter_map(layer).collect())
     }
 
     /// The status and, if `verbose`, the runtime's own details. Those hold the container's

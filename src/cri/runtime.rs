@@ -17,6 +17,8 @@ use crate::model::{CAP, LabelKeys};
 use crate::text::{causes, printable};
 
 pub const STATUS_CALLS_AT_ONCE: usize = 16;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much of a reply the runtime may send ahead of our reading.
 const WINDOW: u32 = 256 << 10;
 
@@ -51,7 +53,15 @@ pub struct Runtime {
 
 impl Runtime {
     pub async fn connect(socket: &Path, limits: Limits) -> Result<Self, Error> {
-        const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+        Self::connect_within(CONNECT_TIMEOUT, socket, limits).await
+    }
+
+    /// To a socket that has answered before. A runtime that is busy can be slow to answer anything.
+    pub async fn reconnect(socket: &Path, limits: Limits) -> Result<Self, Error> {
+        Self::connect_within(limits.timeout.min(RECONNECT_TIMEOUT).max(CONNECT_TIMEOUT), socket, limits).await
+    }
+
+    async fn connect_within(time: Duration, socket: &Path, limits: Limits) -> Result<Self, Error> {
         let unreachable = |why: &str| Error::new(ErrorKind::Unreachable, "connecting to the runtime", socket, why);
         let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()))
             .map_err(|error| unreachable(&causes(&error)))?;
@@ -67,7 +77,7 @@ impl Runtime {
         let runtime =
             Self { channel, identity: identity.clone().into(), pid, limits, label_keys: LabelKeys::default() };
         let mut client = runtime.client();
-        let version = match tokio::time::timeout(CONNECT_TIMEOUT, client.version(v1::VersionRequest::default())).await {
+        let version = match tokio::time::timeout(time, client.version(v1::VersionRequest::default())).await {
             Ok(Ok(reply)) => reply.into_inner(),
             Ok(Err(status)) if status.code() == tonic::Code::Unimplemented => {
                 return Err(unreachable(
@@ -78,7 +88,9 @@ impl Runtime {
                 return Err(unreachable(&format!("it is not a working CRI socket: {}", status.message())));
             }
             Err(_) => {
-                return Err(unreachable("no answer to Version in 3s; it is not a CRI socket, or the runtime is stuck"));
+                return Err(unreachable(&format!(
+                    "no answer to Version in {time:?}; it is not a CRI socket, or the runtime is stuck"
+                )));
             }
         };
         identity.name = printable(&version.runtime_name).into_owned();

@@ -133,6 +133,7 @@ impl Collection {
 
     fn act(&mut self, pass: &Pass, config: &Config, took: Duration) {
         self.report.pass(pass, config, took);
+        self.report.api_problem(self.pods.problem());
         self.report.list_pressure(ListPressure::of(pass, config, &self.sweeper), config);
         self.report.node(&pass.inventory, self.pods.snapshot());
         // A restore of etcd ends every watch, so only a new list can bring word of one.
@@ -150,6 +151,7 @@ impl Collection {
         } else {
             self.sweeper.cancel();
         }
+        self.report.namespaces.refresh(&pass.inventory, config);
     }
 }
 

@@ -70,7 +70,7 @@ pub struct TenantEvents {
 impl TenantEvents {
     pub fn note(&mut self, outcome: &Outcome) {
         if outcome.removed_early() && self.connector.is_some() {
-            self.queue.add(&outcome.pod.namespace, outcome.reason, outcome.age, Instant::now());
+            self.queue.add(&outcome.pod.namespace, outcome.run.clone(), outcome.reason, outcome.age, Instant::now());
         }
         if let Some(connector) = self.connector.clone().filter(|_| outcome.gave_up()) {
             self.posts.spawn(post_given_up(connector, outcome.pod.clone()).map(|()| Vec::new()));

@@ -1,10 +1,12 @@
-//! `/metrics`, `/healthz` and `/readyz`. No request reaches the runtime or the API server.
+//! The routes of docs/metrics.md. No request reaches the runtime or the API server.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bilgepump_common::namespaces::{self, Namespaces};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::Full;
@@ -14,6 +16,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::thread::Threads;
+use crate::errors::{self, Errors, Failing};
 use crate::metrics::Metrics;
 
 /// The port is open to the node's network. Past this the oldest connection is closed, so idle
@@ -27,13 +30,15 @@ pub type Readiness = Result<(), String>;
 pub struct Endpoints {
     pub metrics: Metrics,
     pub readiness: watch::Receiver<Readiness>,
+    pub namespaces: watch::Receiver<Namespaces>,
+    pub errors: Errors,
     pub threads: Threads,
 }
 
 pub async fn serve(listener: &TcpListener, endpoints: &Arc<Endpoints>) -> Infallible {
     let mut connections: VecDeque<AbortOnDropHandle<_>> = VecDeque::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             // Most likely we are out of descriptors.
             connections.clear();
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -44,7 +49,9 @@ pub async fn serve(listener: &TcpListener, endpoints: &Arc<Endpoints>) -> Infall
             connections.pop_front();
         }
         let endpoints = endpoints.clone();
-        let service = hyper::service::service_fn(move |request| std::future::ready(endpoints.answer(&request)));
+        let is_local =
+            peer.ip().to_canonical().is_loopback() || stream.local_addr().is_ok_and(|it| it.ip() == peer.ip());
+        let service = hyper::service::service_fn(move |request| ready(endpoints.answer(&request, is_local)));
         // One request a connection, so that a pipelining client cannot hold the daemon's thread.
         let connection = hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())
@@ -65,8 +72,15 @@ impl Endpoints {
         }
     }
 
-    fn answer<B>(&self, request: &Request<B>) -> http::Result<Response<Full<Bytes>>> {
+    fn answer<B>(&self, request: &Request<B>, is_local: bool) -> http::Result<Response<Full<Bytes>>> {
         let mut kind = "text/plain; charset=utf-8";
+        let mut json = |text: serde_json::Result<String>| {
+            kind = "application/json";
+            text.map_or_else(
+                |error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+                |text| (StatusCode::OK, text),
+            )
+        };
         let (status, body) = match request.uri().path() {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
                 (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
@@ -84,6 +98,13 @@ impl Endpoints {
                 Ok(()) => (StatusCode::OK, "ok\n".into()),
                 Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
             },
+            namespaces::ROUTE => json(serde_json::to_string(&*self.namespaces.borrow())),
+            // It names pods.
+            errors::ROUTE if !is_local => (StatusCode::FORBIDDEN, "ask from the node itself\n".into()),
+            errors::ROUTE => json(serde_json::to_string(&Failing {
+                stalled: self.threads.stalled().map(Into::into),
+                failures: self.errors.failing(),
+            })),
             _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
         };
         Response::builder().status(status).header(header::CONTENT_TYPE, kind).body(body.into())

@@ -1,10 +1,10 @@
 //! The daemon: its loops, reloading, and HTTP.
 
 mod collect;
-mod errors;
 mod events;
 mod http;
 mod list_pressure;
+mod namespaces;
 mod node_checks;
 mod node_condition;
 mod node_metrics;

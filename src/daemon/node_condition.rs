@@ -6,14 +6,15 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::errors::{Cause, Errors};
 use super::list_pressure::ListPressure;
 use super::reload::Settings;
 use crate::backoff::{Backoff, jitter};
+use crate::errors::{Cause, Errors};
 use crate::node::Access;
 use crate::text::causes;
 
 const KIND: &str = "ContainerListPressure";
+const TASK: &str = "write the Node condition";
 /// Each write of a Node's status wakes every controller that watches nodes.
 const HEARTBEAT: Duration = Duration::from_hours(2);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_mins(10));
@@ -31,6 +32,7 @@ pub async fn run(
         let (condition, config) = (*wanted.borrow_and_update(), settings.borrow().clone());
         let reason = condition.map(|condition| condition.reason);
         if reason == written && (reason.is_none() || tokio::time::Instant::now() < heartbeat) {
+            errors.remember(Cause::Api, TASK, None::<&str>);
             continue;
         }
         let write = async {
@@ -40,7 +42,9 @@ pub async fn run(
                 None => api.remove_condition(KIND).await,
             }
         };
-        match write.await {
+        let result = write.await;
+        errors.record(Cause::Api, TASK, result.as_ref().err().map(|it| causes(it.as_ref())));
+        match result {
             Ok(()) => {
                 info!(reason = reason.map_or("turned off", |reason| reason.into_str()), "wrote the condition {KIND}");
                 (written, heartbeat, retry) = (reason, tokio::time::Instant::now() + jitter(HEARTBEAT), RETRY);
@@ -50,7 +54,6 @@ pub async fn run(
                     error = causes(error.as_ref()),
                     "cannot write the condition {KIND}; it needs `patch nodes/status`"
                 );
-                errors.add(Cause::Api, 1);
                 // It may have been written all the same, so whatever is wanted next has to be written too.
                 heartbeat = tokio::time::Instant::now();
                 tokio::time::sleep(retry.next_delay()).await;

@@ -12,8 +12,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use super::errors::{Cause, Errors};
 use crate::config::{Config, Layers, Pause, Problems, Sources, cautious, removes_more};
+use crate::errors::{Cause, Errors};
 use crate::logging::Reminder;
 use crate::metrics::{Gauge, Metrics, set_flag};
 
@@ -127,6 +127,7 @@ impl Reloader {
         let layers = &self.seen.0;
         let good = Good::load(layers.clone()).inspect_err(|problems| self.refuse(problems));
         set_flag(&self.valid, good.is_ok());
+        self.errors.record(Cause::Config, "take up its settings", good.as_ref().err().map(|it| it.0.join("; ")));
         good.ok().or_else(|| Good::load(layers.with_cluster_of(&self.settled)?).ok())
     }
 
@@ -162,15 +163,16 @@ impl Reloader {
             _ => "the last good settings hold",
         };
         problems.0.iter().for_each(|problem| error!(problem, "bad config; {outcome}"));
-        self.errors.add(Cause::Config, 1);
     }
 
     /// At every look, since `state_dir` may have been emptied.
     pub fn share(&mut self) {
         let state_dir = self.settings.borrow().state_dir.clone();
-        if let Some(error) = self.unshared.due(self.settled.share(&state_dir).err()) {
+        let error = self.settled.share(&state_dir).err();
+        self.errors.remember(Cause::StateDir, "store its copy of the cluster's settings", error.as_ref());
+        if let Some(error) = self.unshared.due(error) {
             warn!(%error, "commands on the host will not see the cluster's settings; will keep trying");
-            self.errors.add(Cause::StateDir, 1);
+            self.errors.count(Cause::StateDir, 1);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Turns what the collection loop finds and does into logs, metrics, events and readiness.
 
+use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -7,27 +9,32 @@ use strum::VariantArray;
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use super::errors::{Cause, Errors};
 use super::events::{Events, NodeEvent, TenantEvents};
 use super::http::Readiness;
 use super::list_pressure::{ListPressure, PressureState};
+use super::namespaces::NamespacePage;
 use super::node_metrics::NodeMetrics;
 use crate::clock;
 use crate::config::{Config, Pause};
 use crate::contract::Snapshot;
 use crate::doctor::slots;
-use crate::gc::policy::{Decision, Reason};
+use crate::errors::{Cause, Errors};
+use crate::gc::policy::{Decision, Reason, Removal};
 use crate::gc::sweep::{End, Outcome, Sweeper};
 use crate::gc::{CollectionMetrics, EventQueue, Pass, early_causes};
 use crate::logging::Reminder;
 use crate::metrics::{Metrics, set_flag};
-use crate::model::{Inventory, Keep};
+use crate::model::{Inventory, Keep, PodRef};
 use crate::node::KubeletListing;
 use crate::text::{count, size};
+
+const LIST: &str = "list the runtime";
+const JOURNAL: &str = "write the journal";
 
 pub struct Reporter {
     metrics: CollectionMetrics,
     node: NodeMetrics,
+    pub namespaces: NamespacePage,
     errors: Errors,
     ready: watch::Sender<Readiness>,
     events: Events,
@@ -65,6 +72,7 @@ impl Reporter {
         Self {
             metrics: CollectionMetrics::register(metrics),
             node,
+            namespaces: NamespacePage::default(),
             errors,
             ready,
             tenants: events.for_tenants(tenants),
@@ -81,7 +89,7 @@ impl Reporter {
     }
 
     pub fn no_runtime(&mut self, error: String) {
-        self.errors.add(Cause::Runtime, 1);
+        self.errors.record(Cause::Runtime, LIST, Some(&error));
         if let Some(error) = self.said.no_runtime.due(Some(&error)) {
             warn!(error, "cannot list the runtime; will keep trying");
         }
@@ -89,8 +97,12 @@ impl Reporter {
     }
 
     pub fn api_failures(&mut self, total: u64) {
-        self.errors.add(Cause::Api, total.saturating_sub(self.api_failures));
+        self.errors.count(Cause::Api, total.saturating_sub(self.api_failures));
         self.api_failures = total;
+    }
+
+    pub fn api_problem(&self, problem: Option<String>) {
+        self.errors.remember(Cause::Api, "follow this node's pods", problem);
     }
 
     pub fn pass(&mut self, pass: &Pass, config: &Config, took: Duration) {
@@ -100,7 +112,15 @@ impl Reporter {
         self.metrics.record_pass(pass, took, readiness.is_ok() && gap.is_none());
         self.tenants.post_due(config);
         set_flag(&self.metrics.collecting, config.collects());
-        self.errors.add(Cause::Incomplete, gap.is_some().into());
+        self.errors.record(Cause::Runtime, LIST, None::<&str>);
+        self.errors.record(Cause::Incomplete, "list every record", gap.as_ref());
+        self.errors.remember(Cause::Api, "prove that pods have finished", readiness.as_ref().err());
+        let failing = OnceCell::new();
+        let still_due = || -> HashSet<String> {
+            let due = pass.plan.with(Decision::Keep(Keep::BackingOff)).map(|verdict| &*verdict.pod.name);
+            due.chain(pass.plan.removals.iter().map(Removal::pod)).map(removal).collect()
+        };
+        self.errors.retain(Cause::Removal, |task| failing.get_or_init(still_due).contains(task));
         if self.ready.send_replace(readiness.clone()).is_err() && readiness.is_ok() {
             let runtime = pass.runtime.identity();
             info!(
@@ -175,7 +195,7 @@ impl Reporter {
 
     pub fn state_dir(&mut self, error: Option<io::Error>) {
         let Some(error) = error else { return };
-        self.errors.add(Cause::StateDir, 1);
+        self.errors.record(Cause::StateDir, JOURNAL, Some(&error));
         if let Some(error) = self.said.state_dir.due(Some(error)) {
             warn!(%error, "cannot write the journal; removals go on without it");
         }
@@ -216,13 +236,20 @@ impl Reporter {
             );
         }
         if let End::Failed(error) = &outcome.end {
-            self.errors.add(Cause::Removal, 1);
+            self.errors.record(Cause::Removal, &removal(&outcome.pod), Some(error));
             warn!(pod, uid, error = error.to_string(), "cannot remove; will try again later");
+        }
+        if outcome.records() > 0 && outcome.journal_error.is_none() {
+            self.errors.record(Cause::StateDir, JOURNAL, None::<&str>);
         }
         self.state_dir(outcome.journal_error.take());
         // Last, so that a scrape which shows the removal also shows its errors.
         self.metrics.record_outcome(&outcome);
     }
+}
+
+fn removal(pod: &PodRef) -> String {
+    format!("remove {pod}")
 }
 
 fn over_the_cap(inventory: &Inventory, config: &Config) {

@@ -14,7 +14,6 @@ use tokio::sync::{oneshot, watch};
 use tracing::{error, info, warn};
 
 use super::collect::{Collection, DRAIN};
-use super::errors::{Cause, Errors};
 use super::events::Events;
 use super::http::Endpoints;
 use super::node_metrics::NodeMetrics;
@@ -26,6 +25,7 @@ use super::reporter::Reporter;
 use super::thread::Threads;
 use super::{http, node_checks, node_condition};
 use crate::config::Sources;
+use crate::errors::Errors;
 use crate::gc::EventQueue;
 use crate::gc::logs::LogDeleter;
 use crate::metrics::Metrics;
@@ -49,9 +49,10 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let (ready, readiness) = watch::channel(Err("the first pass has not finished".to_owned()));
     let node = NodeMetrics::register(&mut metrics);
     let tenants = EventQueue::default();
-    let mut log_deleter = LogDeleter::new(&mut metrics, errors.of(Cause::PodLogs), tenants.clone());
+    let mut log_deleter = LogDeleter::new(&mut metrics, errors.clone(), tenants.clone());
     let report = Reporter::new(&mut metrics, node.clone(), errors.clone(), ready, Events::new(access.clone()), tenants);
-    let node_condition = node_condition::run(access.clone(), settings.clone(), report.node_condition(), errors);
+    let node_condition = node_condition::run(access.clone(), settings.clone(), report.node_condition(), errors.clone());
+    let namespaces = report.namespaces.page.subscribe();
     let mut collection = Collection::new(access.clone(), settings.clone(), report);
     let orders = Orders { sources, settings: settings.clone(), access: access.clone() }.run(collection.own_pod());
     let mut pinning = Pinning::new(settings.clone(), &mut metrics, Events::new(access.clone()));
@@ -72,7 +73,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
         collection.finish().await;
     })?);
 
-    let endpoints = Arc::new(Endpoints { metrics, readiness, threads: threads.clone() });
+    let endpoints = Arc::new(Endpoints { metrics, readiness, namespaces, errors, threads: threads.clone() });
     let ended = tokio::select! {
         Err(error) = serve(address, listener, endpoints, settings) => Err(error),
         never = threads.count_beats() => match never {},

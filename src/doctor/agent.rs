@@ -1,23 +1,27 @@
 //! Whether bilgepump itself can do its work here.
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Error, Result, ensure};
+use nix::unistd::{AccessFlags, access};
 
+use super::deadline::Deadline;
 use super::finding::{Code, Finding, percent};
 use super::observe::FromApi;
 use crate::cluster::refused_with;
 use crate::config::{Config, Layers, Pause, ProofMode};
 use crate::cri::Runtime;
+use crate::gc::journal::Journal;
 use crate::gc::logs::Eviction;
 use crate::host::pod_log::disk_of;
+use crate::model::Disk;
 use crate::pin::{Cause, PinStatus, State};
-use crate::text::{causes, count};
+use crate::text::count;
 
 pub fn runtime(runtime: Result<&Runtime, &Error>, wrong: Option<String>, config: &Config) -> Finding {
     if let Some(why) = wrong {
         return Code::RuntimeNotKubelets.because(why);
     }
     match runtime {
-        Err(error) => Code::RuntimeUnreachable.because(causes(error.as_ref())),
+        Err(error) => Code::RuntimeUnreachable.failed(error),
         Ok(runtime) if runtime.removal_deletes_logs() && !config.gc.allow_log_loss => {
             Code::RuntimeLosesLogs.because(format!("{} deletes a container's log with it", runtime.identity()))
         }
@@ -32,13 +36,13 @@ pub fn api(api: Result<&FromApi, &Error>, config: &Config) -> Finding {
     let api = match api.and_then(|api| api.watch.as_ref().map(|()| api)) {
         Ok(api) => api,
         Err(error) if matches!(refused_with(error), Some(401 | 403)) => {
-            return Code::ApiForbidden.because(causes(error.as_ref()));
+            return Code::ApiForbidden.failed(error);
         }
-        Err(error) => return Code::ApiUnreachable.because(causes(error.as_ref())),
+        Err(error) => return Code::ApiUnreachable.failed(error),
     };
     match (&api.node, &api.may_post_events) {
-        (Err(error), _) if refused_with(error) == Some(404) => Code::NodeNotInCluster.because(causes(error.as_ref())),
-        (Err(error), _) | (_, Err(error)) => Code::ApiLimited.because(causes(error.as_ref())),
+        (Err(error), _) if refused_with(error) == Some(404) => Code::NodeNotInCluster.failed(error),
+        (Err(error), _) | (_, Err(error)) => Code::ApiLimited.failed(error),
         (_, Ok(false)) => Code::ApiLimited
             .because("these credentials may not create events in every namespace, so tenants may not be told"),
         _ => Code::ApiOk.because(format!(
@@ -63,27 +67,41 @@ pub fn collection(config: &Config) -> Finding {
     code.because(format!("nothing is being removed, because {pause}"))
 }
 
-pub fn log_disk(eviction: &Eviction) -> Finding {
-    let (folder, disk) = match disk_of(&eviction.folder) {
-        Ok(disk) => (eviction.folder.display(), disk),
-        Err(error) => return Code::LogDiskUnknown.because(format!("{}: {error}", eviction.folder.display())),
+/// It asks the kernel, and writes nothing.
+pub async fn state_dir(config: &Config, deadline: Deadline) -> Finding {
+    let (folder, journal) = (config.state_dir.clone(), Journal::new(config));
+    let usable = deadline.bound_blocking(move || {
+        // The daemon makes the folder.
+        let nearest = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(".".as_ref());
+        ensure!(nearest.is_dir(), "{} is not a folder", nearest.display());
+        access(nearest, AccessFlags::W_OK).context("it cannot be written")?;
+        let Disk { free, size, .. } = disk_of(nearest)?;
+        ensure!(free.bytes > 0 && (free.inodes > 0 || size.inodes == 0), "its disk is full");
+        Ok(journal.open().map(drop)?)
+    });
+    let finding = match usable.await {
+        Ok(()) => Code::StateDirOk.because("the journal can be written"),
+        Err(error) => Code::StateDirUnusable.failed(&error),
     };
+    finding.about(&config.state_dir.display().to_string())
+}
+
+pub fn log_disk(eviction: &Eviction) -> Result<Finding> {
+    let folder = eviction.folder.display();
+    let disk = disk_of(&eviction.folder).with_context(|| folder.to_string())?;
     let code = match eviction.assumed {
         _ if disk.read_only && !eviction.min_free(disk).is_zero() => Code::LogDiskReadOnly,
         Some(_) => Code::EvictionAssumed,
         None => Code::LogDiskOk,
     };
-    code.because(format!(
-        "{folder} is {}% free; {}",
-        percent(disk.free.bytes, disk.size.bytes),
-        eviction.describe(disk)
-    ))
+    let free = percent(disk.free.bytes, disk.size.bytes);
+    Ok(code.because(format!("{folder} is {free}% free; {}", eviction.describe(disk))))
 }
 
 pub fn pin(report: Result<PinStatus>, sees_the_host: bool) -> Finding {
     let report = match report {
         Ok(report) => report,
-        Err(error) => return Code::PinUnknown.because(causes(error.as_ref())),
+        Err(error) => return Code::PinUnknown.failed(&error),
     };
     let code = match (report.refusal.as_ref().map(|refusal| refusal.cause), report.state) {
         (Some(Cause::Unknown), _) => Code::PinUnknown,

@@ -6,12 +6,12 @@ use super::finding::{Code, Finding};
 use crate::cluster::{NodeCondition, NodeInfo};
 use crate::config::Config;
 use crate::model::{Now, Reported};
-use crate::text::{age, causes};
+use crate::text::age;
 
 pub fn judge(node: Result<&NodeInfo, &Error>, config: &Config, now: Now) -> Vec<Finding> {
     let conditions = match node {
         Ok(node) => &node.conditions,
-        Err(error) => return vec![Code::NodeConditionsUnknown.because(causes(error.as_ref()))],
+        Err(error) => return vec![Code::NodeConditionsUnknown.failed(error)],
     };
     let finding = |condition: &NodeCondition| {
         let evidence = evidence(condition, now);

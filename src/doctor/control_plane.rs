@@ -4,15 +4,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::deadline::{DEADLINE, within};
 use super::finding::{Code, Finding, RECENT, percent};
 use crate::clock;
-use crate::config::Config;
 use crate::cri::Runtime;
 use crate::host::{Host, Load, Memory, Process};
 use crate::model::{Container, ContainerState, Inventory};
 use crate::node::{CONTROL_PLANE, ContainerProcesses, Trust, host_processes, static_components};
-use crate::pin::find_etcd;
 use crate::text::{age, count, size};
 
 const WINDOW: Duration = Duration::from_secs(2);
@@ -40,7 +37,7 @@ struct LastExit {
     reason: String,
 }
 
-pub async fn observe(host: &Host, config: &Config, listed: Option<(&Runtime, &Inventory)>) -> ControlPlane {
+pub async fn observe(host: &Host, listed: Option<(&Runtime, &Inventory)>, etcd: Option<&Process>) -> ControlPlane {
     let mut found = Vec::new();
     if let Some((runtime, inventory)) = listed {
         found = join_all(static_components(inventory).map(|(name, all)| observe_static_pod(host, runtime, name, all)))
@@ -53,7 +50,7 @@ pub async fn observe(host: &Host, config: &Config, listed: Option<(&Runtime, &In
             continue;
         }
         let process = match name {
-            "etcd" => within(DEADLINE, async { Ok(find_etcd(host, config).await) }).await.ok().flatten(),
+            "etcd" => etcd.and_then(|etcd| host.process(etcd.pid())),
             _ => host_processes(host, &[name], Trust::OutsidePods).next(),
         };
         found.extend(process.map(|process| (Component { name, running: true, ..Component::default() }, Some(process))));

@@ -3,11 +3,30 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use tokio::time::Instant;
 
-pub const DEADLINE: Duration = Duration::from_secs(10);
-/// For the DNS query, and for the request to kubelet.
-pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+#[derive(Clone, Copy)]
+pub struct Deadline(Instant);
 
-pub async fn within<T>(time: Duration, probe: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(time, probe).await.unwrap_or_else(|_| Err(anyhow!("no answer in {time:?}")))
+impl Deadline {
+    pub fn after(time: Duration) -> Self {
+        Self(Instant::now() + time)
+    }
+
+    pub fn or_after(self, time: Duration) -> Self {
+        Self(self.0.min(Instant::now() + time))
+    }
+
+    pub async fn bound<T>(self, probe: impl Future<Output = Result<T>>) -> Result<T> {
+        let time = self.0.saturating_duration_since(Instant::now()).as_secs_f64();
+        tokio::time::timeout_at(self.0, probe).await.unwrap_or_else(|_| Err(anyhow!("no answer in {time:.0}s")))
+    }
+
+    /// For what reads a disk, which can stall. Its thread is left behind.
+    pub async fn bound_blocking<T: Send + 'static>(
+        self,
+        read: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.bound(async { tokio::task::spawn_blocking(read).await? }).await
+    }
 }

@@ -11,22 +11,17 @@ use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE};
 use tokio::net::UdpSocket;
 
-use super::deadline::{PROBE_TIMEOUT, within};
-
-/// Asks as a pod would: under each of the node's search domains, then by the bare name.
+/// Asks as a pod would: under each of the node's search domains, then by the bare name. It asks until it has an answer.
 pub async fn resolve(resolver: SocketAddr, name: &str, domains: &[String]) -> Result<Vec<IpAddr>> {
-    let search = async {
-        for name in domains.iter().map(|domain| format!("{name}.{domain}")).chain([name.to_owned()]) {
-            for kind in [TYPE::A, TYPE::AAAA] {
-                let addresses = query(resolver, &name, kind).await?;
-                if !addresses.is_empty() {
-                    return Ok(addresses);
-                }
+    for name in domains.iter().map(|domain| format!("{name}.{domain}")).chain([name.to_owned()]) {
+        for kind in [TYPE::A, TYPE::AAAA] {
+            let addresses = query(resolver, &name, kind).await?;
+            if !addresses.is_empty() {
+                return Ok(addresses);
             }
         }
-        Ok(Vec::new())
-    };
-    within(PROBE_TIMEOUT, search).await
+    }
+    Ok(Vec::new())
 }
 
 async fn query(resolver: SocketAddr, name: &str, kind: TYPE) -> Result<Vec<IpAddr>> {

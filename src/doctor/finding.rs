@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::text::{causes, printable};
 
 /// An exit or a kill that is older than this says nothing about now.
 pub const RECENT: Duration = Duration::from_hours(1);
@@ -21,7 +21,7 @@ pub enum Severity {
 
 macro_rules! codes {
     ($($variant:ident, $severity:ident $(, $remedy:literal)?;)+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
         #[serde(rename_all = "snake_case")]
         #[strum(serialize_all = "snake_case", const_into_str)]
         pub enum Code { $($variant,)+ }
@@ -39,7 +39,7 @@ codes! {
     ListNearCap, Warning;
     ListOverCap, Failure;
     ListStreamed, Warning;
-    ListUnknown, Unknown, "Get the runtime to answer in full; runtime.timeout, runtime.max_message_size and runtime.max_records bound a list.";
+    ListUnknown, Unknown, "Get the runtime to answer in full. A very full node may need a longer --timeout; runtime.max_message_size and runtime.max_records bound a list too.";
     FinishedPodsFew, Ok;
     FinishedPodsPileUp, Warning;
     ContainerStateUnknown, Warning, "Such a container may still run, so its pod is kept. If the pod is finished or deleted, run `crictl stop ID`: that kills whatever is left of it, and containerd then reports it as exited.";
@@ -54,6 +54,22 @@ codes! {
     NetworkReady, Ok;
     NetworkNotReady, Failure, "Restore the CNI's config in /etc/cni/net.d; restarting its pod, such as Multus's, rewrites it. A node over the cap must be swept first.";
     NetworkUnknown, Unknown, "Get the runtime to answer.";
+
+    PodAddressesOk, Ok;
+    PodAddressesStale, Warning, "Stop kubelet, so that no pod is starting. Run `bilgepump doctor --items pod_addresses_stale | xargs -r rm`, and start kubelet.";
+    PodAddressesExhausted, Failure, "Stop kubelet, so that no pod is starting. Run `bilgepump doctor --items pod_addresses_exhausted | xargs -r rm`, and start kubelet.";
+    PodAddressesUnknown, Unknown, "Run this as root on the host.";
+    ShimsOk, Ok;
+    ShimsOrphaned, Warning, "Stop kubelet, so that no pod is starting. Run `bilgepump doctor --items shims_orphaned | xargs -r kill -KILL`, and start kubelet. That spares a shim that runs a process; `ctr -n k8s.io tasks ls` shows those.";
+    ShimsUnknown, Unknown, "Run this as root on the host.";
+    PodStopFailing, Warning, "Mend what the error names, most often the CNI plugin, and kubelet finishes the pod by itself. Deleting the pod by force would leave its sandbox and its address behind.";
+    PodStuckTerminating, Warning, "`kubectl describe pod` has kubelet's error, as FailedKillPod. If there is none, look for a process or a CNI plugin that hangs, or a volume that cannot be unmounted.";
+    PodStopUnknown, Unknown, "Run this as root on the host. `kubectl describe pod` has kubelet's error too, as FailedKillPod.";
+    NameReserved, Warning, "Run `bilgepump doctor --items name_reserved | xargs -r crictl rm`, which removes only the misdated dead attempts. Or delete the pod.";
+    WritableLayersOk, Ok;
+    WritableLayersFillDisk, Warning;
+    WritableLayersUnknown, Unknown, "Run this on the host, or look there with `du` under the runtime's root folder.";
+    LeftoversUnknown, Unknown, "Get the runtime to answer in full.";
 
     NodeReady, Ok;
     NodeNotReady, Failure, "Go by kubelet's message. For `PLEG is not healthy`, see the findings on the lists and the runtime; for the network plugin, the one on the network.";
@@ -70,6 +86,10 @@ codes! {
     ShortOfMemory, Failure, "Raise its memory limit, or give the node more memory. Finished pods that stay in the API cost the API server memory too.";
     ShortOfDisk, Failure, "Give etcd a fast disk of its own, and move other writers off it. More CPUs will not help, and nor will pinning.";
     ControlPlaneUnknown, Unknown, "Run this on the host, with the runtime up.";
+    EtcdQuotaOk, Ok;
+    EtcdNearQuota, Warning, "Have finished pods deleted sooner, and run `etcdctl defrag` on each member in turn. Or raise --quota-backend-bytes.";
+    EtcdOverQuota, Failure, "Run `etcdctl compact REVISION`, with the revision of `etcdctl endpoint status -w fields`, then `etcdctl defrag` on each member, then `etcdctl alarm disarm`. If it stays full, raise --quota-backend-bytes first. Then have finished pods deleted sooner.";
+    EtcdQuotaUnknown, Unknown, "Run this on the host, and give etcd --listen-metrics-urls=http://127.0.0.1:2381. Or ask it with `etcdctl alarm list`.";
 
     PodSlotsOk, Ok;
     PodSlotsLow, Warning, "Raise kubelet's maxPods, as far as the node's pod addresses allow. Collecting frees no slot: finished pods take none.";
@@ -104,6 +124,12 @@ codes! {
     CollectionOn, Ok;
     DryRun, Warning, "`bilgepump sweep --no-dry-run` removes once. To end the dry run, set gc.dry_run = false in /etc/bilgepump/config.toml, or through Helm, which cannot reach a node that is over the cap.";
     CollectionOff, Warning, "Set gc.enabled = true in /etc/bilgepump/config.toml, unless this host has no pods to collect.";
+    StateDirOk, Ok;
+    StateDirUnusable, Warning, "Run this as root, make room, or correct state_dir. Removals go on meanwhile, but the journal misses them.";
+    DaemonOk, Ok;
+    DaemonFailing, Warning;
+    DaemonStalled, Failure, "Look for a disk or a mount that has stalled, or a daemon that is stopped or starved.";
+    DaemonUnknown, Unknown, "Start the daemon. If it runs on another port, name that with --set metrics.listen=PORT.";
     LogDiskOk, Ok;
     LogDiskReadOnly, Warning, "Mount the folder writable, or add it to the unit's ReadWritePaths.";
     EvictionAssumed, Unknown, "Allow the agent's pod `get nodes/configz`, which kubelet honours from 1.33. Or set gc.log_min_free to two points above kubelet's threshold.";
@@ -122,13 +148,20 @@ pub struct Finding {
     pub subject: Option<String>,
     pub evidence: String,
     pub remedy: Option<String>,
+    /// The files, processes or records that the remedy is for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<String>,
 }
 
 impl Code {
     pub fn because(self, evidence: impl AsRef<str>) -> Finding {
         let (severity, remedy) = self.meaning();
         let evidence = printable(evidence.as_ref()).into_owned();
-        Finding { code: self, severity, subject: None, evidence, remedy: remedy.map(str::to_owned) }
+        Finding { code: self, severity, subject: None, evidence, remedy: remedy.map(str::to_owned), items: Vec::new() }
+    }
+
+    pub fn failed(self, error: &anyhow::Error) -> Finding {
+        self.because(causes(error.as_ref()))
     }
 }
 
@@ -136,6 +169,10 @@ impl Finding {
     /// For a code whose remedy depends on the node.
     pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub fn with_items(self, items: impl Iterator<Item = impl ToString>) -> Self {
+        Self { items: items.map(|item| printable(&item.to_string()).into_owned()).collect(), ..self }
     }
 
     pub fn about(self, subject: &str) -> Self {

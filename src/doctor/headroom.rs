@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anyhow::Result;
+use bilgepump_common::run::Kind;
 use strum::VariantArray;
 
 use super::finding::{Code, Finding, percent};
@@ -11,64 +12,36 @@ use super::observe::FromRuntime;
 use crate::config::Config;
 use crate::contract::has_ended;
 use crate::host::Host;
-use crate::model::{ApiPods, Bytes, CAP, Condition, ContainerState, Inventory, List, Origin, Pod, SandboxState};
+use crate::model::{
+    ApiPods, Bytes, CAP, Condition, ContainerState, Inventory, List, Origin, Pod, SandboxState, runs_of,
+};
 use crate::node::{self, KubeletListing};
-use crate::text::{causes, count, size};
+use crate::text::{count, size};
 
 const OWNERS_NAMED: usize = 3;
 const CONTAINERS_NAMED: usize = 5;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Kind {
-    Workflow,
-    PipelineRun,
-    CronJob,
-    Job,
-    Pod,
-}
-
-impl Kind {
-    /// Its name, and what stops the pile-up at the source. Deleting a pod deletes its logs, so those come first.
-    fn describe(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Workflow => (
-                "Workflow",
-                "In Argo's workflowDefaults, first set archiveLogs: true, which needs an artifact repository, or ship the logs elsewhere. \
-                 Then set podGC.strategy: OnPodCompletion, or a ttlStrategy.",
-            ),
-            Self::PipelineRun => ("PipelineRun", "First keep the logs elsewhere. Then turn on Tekton's pruner."),
-            Self::CronJob => (
-                "CronJob",
-                "First keep elsewhere any logs that are needed. Then lower successfulJobsHistoryLimit and \
-                 failedJobsHistoryLimit, or set ttlSecondsAfterFinished in the jobTemplate.",
-            ),
-            Self::Job => (
-                "Job",
-                "First keep elsewhere any logs that are needed. Then set ttlSecondsAfterFinished on these Jobs.",
-            ),
-            Self::Pod => (
-                "pod",
-                "First keep elsewhere any logs that are needed. Then have whatever makes these pods delete them, or lower \
-                 the controller manager's --terminated-pod-gc-threshold.",
-            ),
+/// What stops the pile-up at the source, for pods of this kind of run or of none. Deleting a pod deletes its logs, so
+/// those come first.
+fn advice(kind: Option<Kind>) -> &'static str {
+    match kind {
+        Some(Kind::Workflow) => {
+            "In Argo's workflowDefaults, first set archiveLogs: true, which needs an artifact repository, or ship the logs \
+             elsewhere. Then set podGC.strategy: OnPodCompletion, or a ttlStrategy."
+        }
+        Some(Kind::PipelineRun | Kind::TaskRun) => "First keep the logs elsewhere. Then turn on Tekton's pruner.",
+        Some(Kind::CronJob) => {
+            "First keep elsewhere any logs that are needed. Then lower successfulJobsHistoryLimit and \
+             failedJobsHistoryLimit, or set ttlSecondsAfterFinished in the jobTemplate."
+        }
+        Some(Kind::Job) => {
+            "First keep elsewhere any logs that are needed. Then set ttlSecondsAfterFinished on these Jobs."
+        }
+        None => {
+            "First keep elsewhere any logs that are needed. Then have whatever makes these pods delete them, or lower \
+             the controller manager's --terminated-pod-gc-threshold."
         }
     }
-}
-
-pub const OWNER_LABELS: [&str; 4] =
-    ["batch.kubernetes.io/job-name", "job-name", "workflows.argoproj.io/workflow", "tekton.dev/pipelineRun"];
-
-/// By the sandbox's labels, which are there when the API server is not.
-fn owner(pod: &Pod) -> (Kind, &str) {
-    let [job, older_job, workflow, pipeline] = OWNER_LABELS.map(|key| pod.sandboxes.last()?.labels.get(key));
-    // A CronJob names each Job after itself and the minutes since 1970.
-    let job = job.or(older_job).map(|job| match job.rsplit_once('-') {
-        Some((cron, minutes)) if minutes.len() == 8 && minutes.parse::<u32>().is_ok() => (Kind::CronJob, cron),
-        _ => (Kind::Job, job),
-    });
-    let workflow = workflow.map(|name| (Kind::Workflow, name));
-    let pipeline = pipeline.map(|name| (Kind::PipelineRun, name));
-    workflow.or(pipeline).or(job).unwrap_or((Kind::Pod, &pod.name.name))
 }
 
 pub fn lists(cri: Option<&FromRuntime>, api: Option<&ApiPods>, config: &Config) -> Vec<Finding> {
@@ -100,14 +73,14 @@ pub fn lists(cri: Option<&FromRuntime>, api: Option<&ApiPods>, config: &Config) 
         Ok(inventory) => {
             inventory.gap().map_or_else(|| owners(inventory, api), |gap| vec![Code::ListUnknown.because(gap)])
         }
-        Err(error) => vec![Code::ListUnknown.because(causes(error.as_ref()))],
+        Err(error) => vec![Code::ListUnknown.failed(error)],
     };
     List::VARIANTS.iter().filter_map(list).chain(rest).collect()
 }
 
 /// A pod that is starting, or waits to restart a container, runs nothing either. The API server tells those apart,
 /// and without its word, their READY sandbox does.
-fn has_finished(pod: &Pod, api: Option<&ApiPods>) -> bool {
+pub fn has_finished(pod: &Pod, api: Option<&ApiPods>) -> bool {
     let stopped = || pod.sandboxes.iter().all(|sandbox| sandbox.state == SandboxState::NotReady);
     pod.origin() != Origin::Static
         && !pod.containers.iter().any(|container| container.state.may_be_running())
@@ -116,14 +89,15 @@ fn has_finished(pod: &Pod, api: Option<&ApiPods>) -> bool {
 
 fn owners(inventory: &Inventory, api: Option<&ApiPods>) -> Vec<Finding> {
     #[derive(Default)]
-    struct Group<'a> {
+    struct Group {
         pods: usize,
         bytes: Bytes,
-        by_name: HashMap<&'a str, u64>,
+        by_name: HashMap<Box<str>, u64>,
     }
-    let mut groups: HashMap<(&str, Kind), Group<'_>> = HashMap::new();
+    let mut groups: HashMap<(&str, Option<Kind>), Group> = HashMap::new();
     for pod in inventory.pods.values().filter(|&pod| has_finished(pod, api)) {
-        let (kind, name) = owner(pod);
+        let run = runs_of(pod, api.and_then(|api| api.get(&pod.name.uid)).map(AsRef::as_ref)).into_iter().next();
+        let (kind, name) = run.map_or((None, pod.name.name.clone()), |run| (Some(run.kind), run.name));
         let group = groups.entry((&pod.name.namespace, kind)).or_default();
         group.pods += 1;
         group.bytes += pod.bytes();
@@ -131,14 +105,14 @@ fn owners(inventory: &Inventory, api: Option<&ApiPods>) -> Vec<Finding> {
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(key, group)| (Reverse(group.bytes.largest()), *key));
-    let finding = |((namespace, kind), group): ((&str, Kind), Group<'_>)| {
-        let (noun, remedy) = kind.describe();
+    let finding = |((namespace, kind), group): ((&str, Option<Kind>), Group)| {
+        let noun = &kind.map_or("pod".to_owned(), |kind| kind.to_string());
         let (name, bytes) = group.by_name.iter().max_by_key(|&(name, bytes)| (bytes, Reverse(name)))?;
-        let of = if kind == Kind::Pod { String::new() } else { format!(" of {}", count(group.by_name.len(), noun)) };
+        let of = if kind.is_none() { String::new() } else { format!(" of {}", count(group.by_name.len(), noun)) };
         let (pods, held) = (count(group.pods, "finished pod"), size(group.bytes.total()));
         let evidence = format!("{held} in {pods}{of}; the largest is {noun} {name}, with {}", size(*bytes));
         let finding = match group.bytes.largest() >= CAP / 10 {
-            true => Code::FinishedPodsPileUp.because(evidence).with_remedy(remedy),
+            true => Code::FinishedPodsPileUp.because(evidence).with_remedy(advice(kind)),
             false => Code::FinishedPodsFew.because(evidence),
         };
         Some(finding.about(namespace))
@@ -183,7 +157,7 @@ pub fn network(condition: Option<&Result<Condition>>) -> Finding {
     match condition {
         Some(Ok(Condition { holds: true, .. })) => Code::NetworkReady.because("the runtime reports NetworkReady"),
         Some(Ok(Condition { message, .. })) => Code::NetworkNotReady.because(message),
-        Some(Err(error)) => Code::NetworkUnknown.because(causes(error.as_ref())),
+        Some(Err(error)) => Code::NetworkUnknown.failed(error),
         None => Code::NetworkUnknown.because("the runtime does not answer"),
     }
 }
@@ -195,13 +169,13 @@ mod tests {
     #[test]
     fn advice_to_delete_pods_sooner_first_saves_their_logs() {
         for (kind, saves, deletes) in [
-            (Kind::Workflow, "archiveLogs", "podGC"),
-            (Kind::PipelineRun, "logs", "pruner"),
-            (Kind::CronJob, "logs", "HistoryLimit"),
-            (Kind::Job, "logs", "ttlSecondsAfterFinished"),
-            (Kind::Pod, "logs", "delete"),
+            (Some(Kind::Workflow), "archiveLogs", "podGC"),
+            (Some(Kind::PipelineRun), "logs", "pruner"),
+            (Some(Kind::CronJob), "logs", "HistoryLimit"),
+            (Some(Kind::Job), "logs", "ttlSecondsAfterFinished"),
+            (None, "logs", "delete"),
         ] {
-            let (_, remedy) = kind.describe();
+            let remedy = advice(kind);
             assert!(remedy.split_once(deletes).unwrap().0.contains(saves), "{remedy}");
         }
     }

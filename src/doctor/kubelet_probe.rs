@@ -11,12 +11,10 @@ use rustls::{DigitallySignedStruct, SignatureScheme};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::deadline::PROBE_TIMEOUT;
 use crate::text::causes;
 
 pub enum Reply {
     Refused(io::Error),
-    TimedOut,
     /// The TLS handshake failed, or what followed was not HTTP.
     Broken(String),
     /// `names_address` is whether the certificate is valid for the address that was asked.
@@ -28,15 +26,10 @@ pub enum Reply {
 
 /// Sends no credentials, so any status shows that kubelet is there.
 pub async fn probe(address: SocketAddr) -> Reply {
-    let attempt = async {
-        match TcpStream::connect(address).await {
-            Ok(stream) => {
-                request(stream, address.ip()).await.unwrap_or_else(|error| Reply::Broken(causes(error.as_ref())))
-            }
-            Err(error) => Reply::Refused(error),
-        }
-    };
-    tokio::time::timeout(PROBE_TIMEOUT, attempt).await.unwrap_or(Reply::TimedOut)
+    match TcpStream::connect(address).await {
+        Ok(stream) => request(stream, address.ip()).await.unwrap_or_else(|error| Reply::Broken(causes(error.as_ref()))),
+        Err(error) => Reply::Refused(error),
+    }
 }
 
 async fn request(stream: TcpStream, address: IpAddr) -> Result<Reply> {

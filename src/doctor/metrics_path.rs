@@ -1,10 +1,11 @@
 //! The way that metrics-server takes to this node: its name in DNS, then kubelet's port.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::deadline::PROBE_TIMEOUT;
+use super::deadline::Deadline;
 use super::finding::{Code, Finding};
 use super::kubelet_probe::Reply;
 use super::{dns_probe, kubelet_probe};
@@ -12,19 +13,25 @@ use crate::cluster::NodeInfo;
 use crate::host::Kubelet;
 use crate::text::causes;
 
+/// For the DNS query, and for the request to kubelet.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub async fn check(
     name: Result<String>,
     node: &NodeInfo,
     kubelet: &Kubelet,
     resolver: Option<SocketAddr>,
+    deadline: Deadline,
 ) -> [Finding; 2] {
+    let deadline = deadline.or_after(PROBE_TIMEOUT);
     let resolver = resolver.or_else(|| Some((kubelet.cluster_dns()?, 53).into()));
     let dns = async {
         match (name, resolver) {
-            (Err(error), _) => Code::DnsUnknown.because(causes(error.as_ref())),
+            (Err(error), _) => Code::DnsUnknown.failed(&error),
             (_, None) => Code::DnsUnknown.because("found no clusterDNS in kubelet's settings"),
             (Ok(name), Some(resolver)) => {
-                judge_name(&name, resolver, dns_probe::resolve(resolver, &name, &kubelet.search_domains()).await, node)
+                let answer = deadline.bound(dns_probe::resolve(resolver, &name, &kubelet.search_domains())).await;
+                judge_name(&name, resolver, answer, node)
             }
         }
     };
@@ -35,7 +42,10 @@ pub async fn check(
             node.kubelet_port.unwrap_or_else(|| kubelet.port()),
         ));
         match is_local(address.ip()) {
-            true => judge_port(address, known.is_some(), kubelet_probe::probe(address).await),
+            true => match deadline.bound(async { Ok(kubelet_probe::probe(address).await) }).await {
+                Ok(reply) => judge_port(address, known.is_some(), reply),
+                Err(error) => Code::KubeletTimedOut.because(format!("{address} gives {error}")),
+            },
             false => Code::KubeletUnknown.because(format!("{} is not an address of this machine", address.ip())),
         }
     };
@@ -64,7 +74,6 @@ fn judge_name(name: &str, resolver: SocketAddr, answer: Result<Vec<IpAddr>>, nod
 fn judge_port(address: SocketAddr, is_node_address: bool, reply: Reply) -> Finding {
     match reply {
         Reply::Refused(why) => Code::KubeletRefused.because(format!("{address}: {why}")),
-        Reply::TimedOut => Code::KubeletTimedOut.because(format!("{address} gives no answer in {:?}", PROBE_TIMEOUT)),
         Reply::Broken(why) => Code::KubeletTlsFailed.because(format!("{address}: {why}")),
         Reply::Answered { status, .. } if !is_node_address => {
             Code::KubeletUnknown.because(format!("{address} answers {status}, but the node's own address is unknown"))

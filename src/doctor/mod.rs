@@ -3,16 +3,19 @@
 mod agent;
 mod conditions;
 mod control_plane;
+mod daemon;
 mod deadline;
 mod dns_probe;
+mod etcd_quota;
 mod examine;
 mod finding;
 mod headroom;
 mod kubelet_probe;
+mod leftovers;
 mod metrics_path;
 mod observe;
 mod oom;
 pub mod slots;
 
 pub use examine::{Diagnosis, examine};
-pub use finding::Severity;
+pub use finding::{Code, Severity};

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use bilgepump_common::run;
 
-use super::deadline::{DEADLINE, within};
+use super::deadline::Deadline;
 use crate::cluster::{Freshness, NodeInfo, PodList};
 use crate::config::Config;
 use crate::cri::Runtime;
@@ -30,31 +31,31 @@ pub struct FromApi {
     pub may_post_events: Result<bool>,
 }
 
-/// Of each sandbox's labels, it keeps those of `keys`.
-pub async fn ask_runtime(config: &Config, keys: LabelKeys) -> Result<FromRuntime> {
-    let runtime = within(DEADLINE, Locator::default().connect(config)).await?.keeping_labels(keys);
-    let network = runtime.network_condition().await.map_err(Into::into);
-    let list = async { Ok(Lister::default().take(&runtime, Depth::Lists, Vec::new).await?) };
-    let inventory = within(config.runtime.limits.timeout, list).await;
+pub async fn ask_runtime(config: &Config, deadline: Deadline) -> Result<FromRuntime> {
+    let runtime = deadline.bound(Locator::default().connect(config)).await?;
+    let runtime = runtime.keeping_labels(run::LABELS.into_iter().map(|(key, _)| key).collect());
+    // The sizes come at once, also from a node whose records take too long.
+    let (containers, sandboxes, network, inventory) = tokio::join!(
+        deadline.bound(async { Ok(runtime.list_size::<Container>().await) }),
+        deadline.bound(async { Ok(runtime.list_size::<Sandbox>().await) }),
+        deadline.bound(async { Ok(runtime.network_condition().await?) }),
+        deadline.bound(async { Ok(Lister::default().take(&runtime, Depth::Lists, Vec::new).await?) }),
+    );
     let sizes = match &inventory {
         Ok(inventory) => PerList::from_fn(|list| Some(inventory.bytes()[list])),
-        Err(_) => {
-            let (containers, sandboxes) =
-                tokio::join!(runtime.list_size::<Container>(), runtime.list_size::<Sandbox>());
-            PerList { containers, sandboxes }
-        }
+        Err(_) => PerList { containers: containers.ok().flatten(), sandboxes: sandboxes.ok().flatten() },
     };
     Ok(FromRuntime { runtime, network, inventory, sizes })
 }
 
-pub async fn ask_api(access: &Access, config: &Config) -> Result<FromApi> {
-    let api = within(DEADLINE, access.open(&config.kubelet)).await?;
-    // With the collector's own deadlines, so that this fails only if that would.
-    let pods = api.list_pods(Freshness::Cached, &LabelKeys::default()).await?;
+pub async fn ask_api(access: &Access, config: &Config, deadline: Deadline) -> Result<FromApi> {
+    let api = deadline.bound(access.open(&config.kubelet)).await?;
+    let pods = deadline.bound(api.list_pods(Freshness::Cached, &LabelKeys::default())).await;
+    let pods = pods.with_context(|| format!("cannot ask {}", api.server))?;
     let (node, watch, may_post_events) = tokio::join!(
-        within(DEADLINE, api.node_info()),
-        within(DEADLINE, api.try_watch(&pods.version)),
-        within(DEADLINE, api.may_post_events()),
+        deadline.bound(api.node_info()),
+        deadline.bound(api.try_watch(&pods.version)),
+        deadline.bound(api.may_post_events()),
     );
     Ok(FromApi { server: api.server, pods, node, watch, may_post_events })
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use bilgepump_common::estimate::Estimate;
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -12,8 +13,9 @@ use super::namespace_metrics::{EarlyRemovalMetrics, NAMESPACES, PlannedRemovalMe
 use super::pass::Pass;
 use super::policy::{Decision, Reason};
 use super::sweep::Outcome;
+use crate::config::ProofMode;
 use crate::metrics::{By, Gauge, Metrics, hold_scrapes, set_flag};
-use crate::model::{CAP, ContainerState, Keep, List, PerList, SandboxState, Way};
+use crate::model::{CAP, ContainerState, Keep, List, PerList, Retention, SandboxState, Way};
 
 const KINDS: PerList<&str> = PerList { containers: "container", sandboxes: "sandbox" };
 
@@ -30,6 +32,9 @@ pub struct CollectionMetrics {
     planned: By<1, Gauge>,
     dead_memory: Gauge,
     max_memory: By<0, Gauge>,
+    estimated_millicores: By<1, Gauge>,
+    estimated_memory: By<1, Gauge>,
+    max_pod_retention: Gauge,
     shortfall: Gauge,
     proof: Gauge,
     pass_duration: Histogram,
@@ -59,6 +64,11 @@ impl CollectionMetrics {
             planned: all.add("planned_pods", "Pods that the last plan would remove, by reason"),
             dead_memory: all.add("dead_memory_bytes", "What dead records are estimated to cost the runtime"),
             max_memory: all.add("dead_memory_limit_bytes", "What gc.max_memory comes to on this node"),
+            estimated_millicores: all
+                .add("estimated_millicores", "What finished pods cost kubelet and the runtime in idle CPU"),
+            estimated_memory: all
+                .add("estimated_memory_bytes", "What finished pods cost kubelet and the runtime in memory"),
+            max_pod_retention: all.add("max_pod_retention_seconds", "The most that a pod's annotation can ask for"),
             shortfall: all.add("shortfall", "Whether a list stays too large after every safe removal"),
             proof: all.add("proof_available", "Whether pods can be proven finished"),
             pass_duration: all.register(
@@ -123,6 +133,13 @@ impl CollectionMetrics {
             Some(limit) => drop(self.max_memory.get_or_create(&[]).set(limit as f64)),
             None => self.max_memory.clear(),
         }
+        self.record_estimate(pass.estimate());
+        let gc = &pass.evidence.gc;
+        self.max_pod_retention.set(match gc.max_pod_retention {
+            _ if gc.proof == ProofMode::Runtime => 0.0,
+            Retention::For(most) => most.as_secs_f64(),
+            Retention::Never => f64::INFINITY,
+        });
         let removals = plan.removals.iter();
         self.planned_by_namespace
             .record(removals.map(|it| (it.pod().namespace.clone(), it.reason, it.terms.age.unwrap_or_default())));
@@ -132,6 +149,15 @@ impl CollectionMetrics {
         self.pass_duration.observe(took.as_secs_f64());
         if succeeded {
             self.last_success.set(Timestamp::now().as_duration().as_secs_f64());
+        }
+    }
+
+    fn record_estimate(&self, estimate: Option<Estimate>) {
+        self.estimated_millicores.clear();
+        self.estimated_memory.clear();
+        for (part, cost) in Estimate::PARTS.into_iter().zip(estimate.iter().flat_map(Estimate::parts)) {
+            self.estimated_millicores.get_or_create(&[("part", part)]).set(cost.millicores);
+            self.estimated_memory.get_or_create(&[("part", part)]).set(cost.memory_bytes as f64);
         }
     }
 

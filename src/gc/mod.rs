@@ -1,5 +1,6 @@
 //! Collection: a pass observes, `policy` decides, `sweep` acts, and `journal` records it.
 
+mod estimate;
 pub mod journal;
 pub mod logs;
 mod metrics;

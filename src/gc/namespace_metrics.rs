@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use bilgepump_common::namespaces::OTHER;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
@@ -14,8 +15,6 @@ use crate::text::printable;
 
 /// A batch cluster can have thousands of namespaces.
 pub const NAMESPACES: usize = 10;
-/// Stands for the rest of them. Kubernetes allows no such name.
-const OTHER: &str = "_other";
 /// A new counter stays at 0 this long, since `increase()` misses what a series holds when it is first scraped.
 const HELD_AT_ZERO: Duration = Duration::from_mins(2);
 /// How long an early removal counts as recent.

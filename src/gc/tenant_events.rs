@@ -9,7 +9,7 @@ use tracing::warn;
 use super::policy::Reason;
 use crate::backoff::jitter;
 use crate::cluster::{Connector, refused_with};
-use crate::model::PodRef;
+use crate::model::{PodRef, Run};
 use crate::text::{age, causes, count, printable};
 
 /// A namespace is told at most once in a time between half of this and all of it.
@@ -20,12 +20,16 @@ const REFILL: Duration = Duration::from_mins(5);
 /// How many namespaces a process tells as it ends.
 const AT_EXIT: usize = 20;
 const MOST_WAITING: usize = 1000;
+const RUNS_COUNTED: usize = 50;
+const RUNS_NAMED: usize = 3;
 
 /// One namespace's losses since it was last told.
 #[derive(Debug)]
 pub struct PendingEvent {
     namespace: String,
     pods: BTreeMap<Reason, usize>,
+    /// The pods that each run has lost, in the order of their first losses.
+    runs: Vec<(Run, usize)>,
     youngest: Duration,
     /// How many collected pods lost their logs.
     logs: usize,
@@ -45,10 +49,11 @@ struct Queue {
 }
 
 impl EventQueue {
-    pub fn add(&self, namespace: &str, reason: Reason, youngest: Duration, since: Instant) {
+    pub fn add(&self, namespace: &str, run: Option<Run>, reason: Reason, youngest: Duration, since: Instant) {
         self.put_back(PendingEvent {
             namespace: namespace.into(),
             pods: [(reason, 1)].into(),
+            runs: Vec::from_iter(run.map(|run| (run, 1))),
             youngest,
             logs: 0,
             since,
@@ -59,6 +64,7 @@ impl EventQueue {
         self.put_back(PendingEvent {
             namespace: namespace.into(),
             pods: [].into(),
+            runs: Vec::new(),
             youngest: Duration::MAX,
             logs: 1,
             since,
@@ -69,6 +75,7 @@ impl EventQueue {
         let mut queue = self.lock();
         if let Some(waiting) = queue.waiting.get_mut(&event.namespace) {
             event.pods.into_iter().for_each(|(reason, pods)| *waiting.pods.entry(reason).or_default() += pods);
+            event.runs.into_iter().for_each(|(run, pods)| waiting.count_for(run, pods));
             waiting.youngest = waiting.youngest.min(event.youngest);
             waiting.logs += event.logs;
             waiting.since = waiting.since.min(event.since);
@@ -114,27 +121,46 @@ impl PendingEvent {
         self.pods.values().sum::<usize>() + self.logs
     }
 
+    /// A namespace may have a Job for each pod. So past a bound, a new run takes the place of the first that lost least.
+    fn count_for(&mut self, run: Run, pods: usize) {
+        if let Some((_, lost)) = self.runs.iter_mut().find(|(counted, _)| *counted == run) {
+            return *lost += pods;
+        }
+        let least = (0..self.runs.len()).min_by_key(|&position| self.runs[position].1);
+        if let Some(least) = least.filter(|_| self.runs.len() >= RUNS_COUNTED) {
+            self.runs.remove(least);
+        }
+        self.runs.push((run, pods));
+    }
+
+    /// An event is cut at 1,024 bytes, so what a tenant can best do without comes last.
     fn message(&self, node: &str) -> String {
-        let pods = (!self.pods.is_empty()).then(|| {
-            format!(
+        let mut runs = Vec::from_iter(&self.runs);
+        runs.sort_by_key(|(_, pods)| std::cmp::Reverse(*pods));
+        let mut sentences = Vec::new();
+        if !self.pods.is_empty() {
+            sentences.push(format!(
                 "Node {node} removed the containers of {} of this namespace ahead of retention: {}. The youngest had \
-                 ended {} before. `kubectl logs` no longer works for them; the Pod objects stay. An operator may still \
-                 read a log with `bilgepump logs`. ",
+                 ended {} before. `kubectl logs` no longer works for them; the Pod objects stay.",
                 count(self.total() - self.logs, "finished pod"),
                 early_causes(self.pods.iter().map(|(&reason, &pods)| (reason, pods))),
                 age(self.youngest),
-            )
-        });
-        let logs = (self.logs > 0).then(|| {
-            format!(
-                "Node {node} deleted the log files of {}, because their disk was short. ",
-                count(self.logs, "collected pod")
-            )
-        });
-        let advice = "The namespace that holds the most on a node pays first, so delete finished pods that you do not \
-                      need, and archive logs that you do. A pod whose annotation bilgepump/retention asks for longer \
-                      goes last.";
-        pods.unwrap_or_default() + &logs.unwrap_or_default() + advice
+            ));
+        }
+        if self.logs > 0 {
+            let pods = count(self.logs, "collected pod");
+            sentences.push(format!("Node {node} deleted the log files of {pods}, because their disk was short."));
+        }
+        let named = runs.iter().take(RUNS_NAMED).map(|(run, pods)| format!("{run} ({})", count(*pods, "pod")));
+        sentences.extend(named.reduce(|all, run| format!("{all}, {run}")).map(|all| format!("Most were of {all}.")));
+        sentences.push(format!(
+            "`kubectl bilgepump keep -n {} {} --for 3d` makes what is left of it go last. An operator may still read a \
+             log with `bilgepump logs`. The namespace that holds the most on a node pays first, so delete finished pods \
+             that you do not need, and archive logs that you do.",
+            self.namespace,
+            runs.first().map_or("POD".to_owned(), |(run, _)| run.to_string()),
+        ));
+        sentences.join(" ")
     }
 }
 
@@ -198,10 +224,10 @@ mod tests {
     #[test]
     fn removals_in_the_quiet_time_and_those_of_a_failed_post_go_into_the_next_event() {
         let (queue, start) = (EventQueue::default(), Instant::now());
-        queue.add("ci", Reason::Pressure, 3 * MINUTE, start);
+        queue.add("ci", None, Reason::Pressure, 3 * MINUTE, start);
         let failed = queue.take_due(start).remove(0);
-        queue.add("ci", Reason::Memory, 9 * MINUTE, start);
-        queue.add("ci", Reason::Pressure, 8 * MINUTE, start);
+        queue.add("ci", None, Reason::Memory, 9 * MINUTE, start);
+        queue.add("ci", None, Reason::Pressure, 8 * MINUTE, start);
         queue.put_back(failed);
         assert!(queue.take_due(start + 9 * MINUTE).is_empty());
         let message = queue.take_due(start + QUIET)[0].message("n1");
@@ -211,13 +237,27 @@ mod tests {
     }
 
     #[test]
+    fn the_run_that_lost_most_is_named_though_it_is_spread_among_thousands_of_others() {
+        let (queue, start) = (EventQueue::default(), Instant::now());
+        for number in 0..5000 {
+            let run = if number > 4000 && number % 20 == 0 { "pr/ci".to_owned() } else { format!("job/j{number}") };
+            queue.add("ci", Run::parse(&run), Reason::Count, MINUTE, start);
+        }
+        let event = queue.take_due(start).remove(0);
+        let message = event.message("n1");
+        assert!(message.contains("Most were of pipelinerun/ci (49 pods), job/"), "{message}");
+        assert!(message.contains("`kubectl bilgepump keep -n ci pipelinerun/ci --for 3d`"), "{message}");
+        assert_eq!(event.runs.len(), RUNS_COUNTED);
+    }
+
+    #[test]
     fn a_node_keeps_to_its_rate_however_many_namespaces_lose_pods_and_tells_each_in_turn() {
         let (queue, start) = (EventQueue::default(), Instant::now());
         let (mut told, mut pods) = (Vec::new(), 0);
         for minute in 0..1000 {
             let now = start + minute * MINUTE;
             for team in (0..50).filter(|_| minute < 500) {
-                queue.add(&format!("team-{team}"), Reason::Count, MINUTE, now);
+                queue.add(&format!("team-{team}"), None, Reason::Count, MINUTE, now);
             }
             for event in queue.take_due(now) {
                 pods += event.total();

@@ -69,6 +69,10 @@ impl Kubelet {
         self.process.as_ref().is_some_and(Process::is_alive)
     }
 
+    pub(super) fn pid(&self) -> Option<i32> {
+        self.process.as_ref().map(Process::pid)
+    }
+
     /// Has its config files read again when they are next needed.
     pub fn refresh(&mut self) {
         self.settings.take();

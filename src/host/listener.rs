@@ -17,12 +17,20 @@ impl Host {
         self.listeners(port).is_ok_and(|listeners| !listeners.is_empty())
     }
 
+    /// Where a server of this machine's that was told to listen on `address` can be reached. If none listens there,
+    /// one on the same port will do, since a pod's flags can choose another address than its settings.
+    pub fn listener(&self, address: SocketAddr) -> Result<SocketAddr> {
+        let mut all = Vec::from_iter(self.listeners(address.port())?.iter().map(|listener| listener.local_address));
+        all.sort_by_key(|it| *it != address);
+        Ok(reachable(*all.first().with_context(|| format!("nothing listens on port {}", address.port()))?))
+    }
+
     /// An address at which root, and nobody else, listens on this TCP port.
     pub fn root_listener(&self, port: u16) -> Result<SocketAddr> {
         let listeners = self.listeners(port)?;
         ensure!(listeners.iter().all(|listener| listener.uid == 0), "another user than root listens on port {port}");
         let address = listeners.first().with_context(|| format!("nothing listens on port {port}"))?.local_address;
-        Ok(if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, port).into() } else { address })
+        Ok(reachable(address))
     }
 
     fn listeners(&self, port: u16) -> Result<Vec<TcpNetEntry>> {
@@ -37,6 +45,10 @@ impl Host {
         listeners.retain(|listener| listener.local_address.port() == port);
         Ok(listeners)
     }
+}
+
+fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod kubelet;
 mod kubelet_config;
+mod kubelet_log;
 mod listener;
 mod load;
 mod oom;

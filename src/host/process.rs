@@ -1,10 +1,14 @@
 //! Processes: what they are doing, whose they are, and which CPUs they may run on.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::io::Read;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
+use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
 use super::root::Host;
@@ -33,6 +37,12 @@ impl Host {
         let mut processes: Vec<Process> = named.filter_map(|pid| self.process(pid)).collect();
         processes.sort_by_cached_key(|process| process.0.stat().map_or(u64::MAX, |stat| stat.starttime));
         processes
+    }
+
+    /// The ids of the processes that have a child.
+    pub fn parents(&self) -> Result<HashSet<i32>> {
+        let all = procfs::process::all_processes_with_root(self.path("/proc"))?;
+        Ok(all.filter_map(|process| Some(process.ok()?.stat().ok()?.ppid)).collect())
     }
 
     /// False in a container with a PID namespace of its own, and where /proc hides others' processes.
@@ -77,6 +87,19 @@ impl Process {
 
     pub fn resident_bytes(&self) -> Option<u64> {
         Some(self.0.status().ok()?.vmrss? * 1024)
+    }
+
+    pub fn anonymous_bytes(&self) -> Option<u64> {
+        Some(self.0.status().ok()?.rssanon? * 1024)
+    }
+
+    pub fn age(&self) -> Option<Duration> {
+        let started = Duration::from_secs_f64(self.0.stat().ok()?.starttime as f64 / procfs::ticks_per_second() as f64);
+        Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?).checked_sub(started)
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.0.environ().ok()?.remove(OsStr::new(name))?.into_string().ok()
     }
 
     pub fn arguments(&self) -> Vec<String> {

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
+use bilgepump_common::retention::Retention;
+use bilgepump_common::run::Run;
 use internment::ArcIntern;
 
 use super::ids::{PodRef, PodUid};
 use super::interned::Interned;
 use super::labels::Labels;
 use super::pod::Pod;
-use super::retention::Retention;
 use super::size::Bytes;
 use super::time::Reported;
 
@@ -32,13 +33,28 @@ pub struct ApiPod {
     pub default_container: Option<Interned>,
     /// What its annotation asks for. A value that cannot be read asks for as much as may be.
     pub retention: Option<Retention>,
+    /// Whether it asks for that only where the settings give it less.
+    pub retention_is_at_least: bool,
     pub owner: Option<Owner>,
+    /// Those that only its labels name.
+    pub labelled_runs: Box<[Run]>,
+    /// When the grace period of its deletion ends, or zero. Kept only until the phase is final.
+    pub deletion_due_at: Reported,
     /// Kept only until the phase is final. A mirror pod has none, since its records are its static pod's.
     pub expected: Option<Box<ExpectedRecords>>,
     /// The value of its annotation bilgepump/give-up.
     pub give_up: Option<Interned>,
     /// Set only for the pod in which this process runs.
     pub own: Option<Box<OwnPod>>,
+}
+
+/// The widest is first. Of a pod that the API does not have, they are those that its sandbox's labels name.
+pub fn runs_of(pod: &Pod, api: Option<&ApiPod>) -> Vec<Run> {
+    let Some(api) = api else { return Run::all_of(None, |key| pod.sandboxes.last()?.labels.get(key)) };
+    let mut runs = api.owner.as_ref().map(Owner::runs).unwrap_or_default();
+    runs.extend(api.labelled_runs.iter().cloned());
+    runs.sort();
+    runs
 }
 
 /// The agent's own pod, which alone can carry an order.
@@ -60,6 +76,10 @@ impl Owner {
     pub fn new(kind: &str, name: &str) -> Self {
         let cut = |text: &str, longest| text.chars().take(longest).collect::<String>();
         Self { kind: cut(kind, 63).into(), name: cut(name, 253).into() }
+    }
+
+    pub fn runs(&self) -> Vec<Run> {
+        Run::all_of(Some((&self.kind, &self.name)), |_| None)
     }
 }
 

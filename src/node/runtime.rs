@@ -31,28 +31,30 @@ const HOST_IN_A_POD: &str = "/host";
 /// and stays with it for as long as it answers.
 #[derive(Default)]
 pub struct Locator {
-    found: Option<PathBuf>,
+    /// What the settings named at the last connection, and the socket that answered.
+    found: Option<(Option<PathBuf>, PathBuf)>,
 }
 
 impl Locator {
     pub async fn connect(&mut self, config: &Config) -> Result<Runtime> {
         let limits = config.runtime.limits;
-        if let Some(socket) = &config.runtime.endpoint {
-            return Ok(Runtime::connect(socket, limits).await?);
+        let named = config.runtime.endpoint.as_ref();
+        if let Some((_, socket)) = self.found.as_ref().filter(|(then, _)| then.as_ref() == named) {
+            match Runtime::reconnect(socket, limits).await {
+                Err(_) if named.is_none() => {}
+                runtime => return Ok(runtime?),
+            }
         }
-        if let Some(socket) = &self.found
-            && let Ok(runtime) = Runtime::connect(socket, limits).await
-        {
-            return Ok(runtime);
-        }
-        let runtime = if let Some(pod) = own_pod() {
+        let runtime = if let Some(socket) = named {
+            Runtime::connect(socket, limits).await?
+        } else if let Some(pod) = own_pod() {
             the_one_that_runs(&pod, limits).await?
         } else if let Some(socket) = find_kubelet(&Host::real(), &config.kubelet).runtime_endpoint() {
             kubelets(&socket, limits).await?
         } else {
             the_one_that_answers(limits).await?
         };
-        self.found = Some(runtime.identity().socket.clone().into());
+        self.found = Some((named.cloned(), runtime.identity().socket.clone().into()));
         Ok(runtime)
     }
 

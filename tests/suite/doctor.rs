@@ -17,7 +17,7 @@ use crate::support::{TOKIO, etcd, eventually, until};
 
 const PORT: u16 = 3379;
 
-fn findings(node: &Node, flags: &str) -> Vec<Value> {
+pub fn findings(node: &Node, flags: &str) -> Vec<Value> {
     let ran = node.bilgepump(&format!("doctor -o json {flags}"));
     let findings = ran.json()["findings"].as_array().unwrap().clone();
     assert_eq!(ran.code, Some(findings.iter().any(|finding| finding["severity"] == "failure").into()));
@@ -32,7 +32,7 @@ fn is(finding: &Value, wanted: &str) -> bool {
 
 /// Waits until one run has all of these findings, and returns their text.
 #[track_caller]
-fn expect(node: &Node, flags: &str, wanted: &[&str]) -> String {
+pub fn expect(node: &Node, flags: &str, wanted: &[&str]) -> String {
     eventually(&format!("doctor finds {wanted:?}"), || {
         let findings = findings(node, flags);
         let unwell = findings.iter().filter(|finding| finding["severity"] != "ok");

@@ -31,7 +31,7 @@ pub fn sunk() -> Sim {
 }
 
 /// Moves the journal's logs into the simulated node's folder, laid out as by kubelet. Each holds its container's name.
-fn write_logs(sim: &Sim) {
+pub fn write_logs(sim: &Sim) {
     let mut journal = String::new();
     for mut entry in sim.journal() {
         let pod = ["namespace", "pod", "uid"].map(|field| entry[field].as_str().unwrap()).join("_");
@@ -172,7 +172,11 @@ fn a_pod_that_only_looks_like_the_agent_is_not_used_and_of_two_agents_neither() 
     assert_eq!(fleet.plugin("nodes -o json").exits(1).json()["nodes"][0]["agent"], "ambiguous");
     fleet.plugin("doctor n1 --agent-namespace ops").ok();
     let execs: Vec<String> = fleet.calls().into_iter().filter(|call| call.starts_with("exec")).collect();
-    assert_eq!(execs, ["exec --namespace ops agent-n1 --container bilgepump -- bilgepump doctor --receipt"; 2]);
+    assert_eq!(
+        execs,
+        ["exec --namespace ops agent-n1 --container bilgepump -- bilgepump doctor --set=metrics.listen=127.0.0.1:20261 --receipt";
+            2]
+    );
 }
 
 #[test]

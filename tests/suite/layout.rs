@@ -6,7 +6,7 @@ use std::path::Path;
 /// Each part may use only those in the rows above it.
 const LAYERS: &[&[&str]] = &[
     &["backoff", "interrupt", "text", "metrics", "logging"],
-    &["model", "file"],
+    &["errors", "model", "file"],
     &["clock"],
     &["config"],
     &["host", "cri"],

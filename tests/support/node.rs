@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use nix::sys::signal::Signal;
 
 use super::cri::Cri;
-use super::process::{Daemon, Process, Ran, at_once, product, run};
+use super::process::{Daemon, Process, Ran, product, run, test_flag};
 use super::until;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -188,7 +188,7 @@ impl Node {
     /// The product, as an operator runs it on the host: it has to find everything itself. A sweep does not wait
     /// for its settings to settle.
     pub fn bilgepump(&self, arguments: &str) -> Ran {
-        run(self.command(product()).args(arguments.split_whitespace()).args(at_once(arguments)))
+        run(self.command(product()).args(arguments.split_whitespace()).args(test_flag(arguments)))
     }
 
     pub fn daemon(&self, arguments: &str) -> Daemon {

@@ -14,9 +14,14 @@ use super::eventually;
 
 const AT_ONCE: &str = "--set=gc.settle_time=0s";
 
-/// The flag that spares a sweep the wait for settings that a test has just written.
-pub fn at_once(arguments: &str) -> Option<&'static str> {
-    arguments.split(' ').any(|word| word == "sweep").then_some(AT_ONCE)
+/// The flag that spares a sweep the wait for settings that a test has just written, or that gives `doctor` the time
+/// that it needs on a machine full of tests.
+pub fn test_flag(arguments: &str) -> Option<&'static str> {
+    arguments.split(' ').find_map(|word| match word {
+        "sweep" => Some(AT_ONCE),
+        "doctor" => Some("--timeout=2m"),
+        _ => None,
+    })
 }
 
 /// `BILGEPUMP` names another build. Cargo tells an example nothing, but puts it one folder down.

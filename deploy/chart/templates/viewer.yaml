@@ -1,5 +1,5 @@
 {{- $name := printf "%s-viewer" (include "bilgepump.name" .) -}}
-# For people who run `kubectl bilgepump nodes`. The chart binds neither role to anyone.
+# For people who run `kubectl bilgepump nodes` or `top`. The chart binds neither role to anyone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -47,6 +47,10 @@ pub enum ApiError {
     Other(String),
 }
 
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(ApiError::Forbidden(_)))
+}
+
 impl Api {
     /// Unless it `annotates`, the proxy lets nothing through but reads.
     pub async fn connect(kubectl: &Kubectl, annotates: bool) -> Result<Self> {
@@ -121,11 +125,22 @@ impl Api {
     }
 
     pub async fn list<T: DeserializeOwned>(&self, path: &str, labels: &str, fields: &str) -> Result<Vec<T>> {
+        self.list_where(path, labels, fields, |_| true).await
+    }
+
+    /// Holds only a page of those that are not `wanted`.
+    pub async fn list_where<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        labels: &str,
+        fields: &str,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Result<Vec<T>> {
         let (mut items, mut next) = (Vec::new(), String::new());
         loop {
             let query = [("labelSelector", labels), ("fieldSelector", fields), ("limit", PAGE), ("continue", &next)];
             let page: List<T> = self.read(path, &query).await?;
-            items.extend(page.items.into_iter().flatten());
+            items.extend(page.items.into_iter().flatten().filter(&wanted));
             next = page.metadata.r#continue;
             if next.is_empty() {
                 return Ok(items);
@@ -133,9 +148,9 @@ impl Api {
         }
     }
 
-    /// Sets an annotation, or with `None` takes it away. The UID keeps it off a later pod of the same name.
-    pub async fn annotate(&self, pod: &Metadata, key: &str, value: Option<&str>) -> Result<()> {
-        let (path, patch) = (pod.pod_path(), json!({"metadata": {"uid": pod.uid, "annotations": {key: value}}}));
+    /// Sets annotations, and takes away those that are null. The UID keeps them off a later pod of the same name.
+    pub async fn annotate(&self, pod: &Metadata, annotations: Value) -> Result<()> {
+        let (path, patch) = (pod.pod_path(), json!({"metadata": {"uid": pod.uid, "annotations": annotations}}));
         let patched = in_time(self.send(Method::PATCH, &path, "", patch.to_string())).await;
         patched.map(drop).with_context(|| format!("cannot annotate the pod {}/{}", pod.namespace, pod.name))
     }

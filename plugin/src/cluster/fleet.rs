@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bilgepump_common::objects::{DaemonSet, Node, Pod};
 use bilgepump_common::rollout::{LABEL, Rollout, WARNINGS};
 
@@ -118,7 +118,9 @@ impl Fleet {
         }
         self.api.list("pods", LABEL, fields).await.map_err(|error| match error.downcast_ref() {
             Some(ApiError::Forbidden(right)) => {
-                anyhow!("cannot find the agents: {right}; with --agent-namespace, the right in that one will do")
+                let why =
+                    format!("cannot find the agents: {right}; with --agent-namespace, the right in that one will do");
+                ApiError::Forbidden(why).into()
             }
             _ => error,
         })

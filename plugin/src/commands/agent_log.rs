@@ -9,14 +9,14 @@ use crate::output::Shortcomings;
 
 /// Prints what `request` asks for. Of a pod that the API has, it is one container at a time.
 pub async fn print(fleet: &Fleet, agent: &Agent, located: &Located, request: &LogRequest) -> Result<Shortcomings> {
-    // An earlier pod may have had the same name.
-    let uid = located.pod.as_ref().map(|pod| format!("--uid={}", pod.uid_on_node()));
+    let uid = located.uid.as_ref().map(|uid| format!("--uid={uid}"));
     let tail = format!("--tail={}", request.tail);
     let container = request.container.as_ref().map(|name| format!("--container={name}"));
     let switches = [
         (request.all_containers, "--all-containers"),
         (request.previous, "--previous"),
         (request.timestamps, "--timestamps"),
+        (request.prefix, "--prefix"),
     ];
     let (namespace, name) = located.name.split_once('/').unwrap_or_default();
     let mut command = vec!["logs", "--namespace", namespace, name, &tail, "--latest", RECEIPT];

@@ -8,7 +8,12 @@ use crate::text::count;
 
 pub async fn run(fleet: &Fleet, node: &str) -> Result<Shortcomings> {
     let (agent, on_node) = (fleet.agent_on(node).await?, || format!("on {node}"));
-    let mut answer = fleet.ask_as_wanted(&agent, &["doctor"]).await.with_context(on_node)?;
+    // The daemon's flags do not hold under `exec`.
+    let listen = format!("--set=metrics.listen={}", agent.address);
+    // The rest is for kubectl.
+    let timeout = fleet.options.timeout.map(|time| format!("--timeout={}s", (time.as_secs() / 4 * 3).max(1)));
+    let command = Vec::from_iter(["doctor", &listen].into_iter().chain(timeout.as_deref()));
+    let mut answer = fleet.ask_as_wanted(&agent, &command).await.with_context(on_node)?;
     let failures = if fleet.wants_json() {
         let document = answer.json().with_context(on_node)?;
         output::json(&document)?;

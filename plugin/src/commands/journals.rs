@@ -8,12 +8,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::args::Selection;
 use crate::cluster::{Agent, Fleet, Member, NoAgent};
 use crate::output::{Shortcomings, progress, say};
 use crate::text::{causes, count};
 
 /// Each is a kubectl, of some 50 MiB.
-const AT_ONCE: usize = 16;
+pub const AT_ONCE: usize = 16;
 const NODES_NAMED: usize = 20;
 
 #[derive(Default, Serialize)]
@@ -27,7 +28,13 @@ pub struct Journals {
 }
 
 impl Journals {
-    pub async fn of_node(fleet: &Fleet, agent: &Agent, filter: &[String]) -> Result<Self> {
+    /// Of one `node`, or else of all that are selected.
+    pub async fn of(fleet: &Fleet, node: Option<&str>, selection: &Selection, filter: &[String]) -> Result<Self> {
+        let Some(node) = node else { return Self::of_nodes(fleet, selection.selector.as_deref(), filter).await };
+        Self::of_node(fleet, &fleet.agent_on(node).await?, filter).await.with_context(|| format!("on {node}"))
+    }
+
+    async fn of_node(fleet: &Fleet, agent: &Agent, filter: &[String]) -> Result<Self> {
         let command = ["history", "--output=json"].into_iter().chain(filter.iter().map(String::as_str));
         let mut history = fleet.ask(agent, &command.collect::<Vec<_>>()).await?.json()?;
         let mut entries: Vec<Value> =
@@ -41,7 +48,7 @@ impl Journals {
         Ok(Self { entries, skipped_lines: history["skipped_lines"].as_u64().unwrap_or(0), ..Self::default() })
     }
 
-    pub async fn of_nodes(fleet: &Fleet, selector: Option<&str>, filter: &[String]) -> Result<Self> {
+    async fn of_nodes(fleet: &Fleet, selector: Option<&str>, filter: &[String]) -> Result<Self> {
         let (mut all, mut agents) = (Self::default(), Vec::new());
         for Member { node, agent, .. } in fleet.members(selector).await? {
             match agent {
@@ -76,14 +83,19 @@ impl Journals {
         if self.skipped_lines > 0 {
             say(&format!("warning: {} of the journals could not be read", count(self.skipped_lines as usize, "line")));
         }
-        let mut by_cause = BTreeMap::<&str, Vec<String>>::new();
-        self.failed_nodes.iter().for_each(|(node, why)| by_cause.entry(why).or_default().push(node.clone()));
-        by_cause.iter().map(|(why, nodes)| format!("{}: {why}", some_of(nodes))).collect()
+        by_cause(&self.failed_nodes)
     }
 }
 
+/// A line for each way in which nodes failed.
+pub fn by_cause(failed_nodes: &BTreeMap<String, String>) -> Shortcomings {
+    let mut by_cause = BTreeMap::<&str, Vec<String>>::new();
+    failed_nodes.iter().for_each(|(node, why)| by_cause.entry(why).or_default().push(node.clone()));
+    by_cause.iter().map(|(why, nodes)| format!("{}: {why}", some_of(nodes))).collect()
+}
+
 /// As many names as leave room for the rest of the line.
-fn some_of(nodes: &[String]) -> String {
+pub fn some_of(nodes: &[String]) -> String {
     let mut length = 0;
     let fits = |node: &&String| {
         length += node.len();

@@ -5,8 +5,10 @@
 //! error lacks, and it must reach the line that was its last a moment before.
 
 use std::io;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use bilgepump_common::output::log_prefix;
 use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use jiff::Timestamp;
@@ -14,7 +16,7 @@ use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 
 use crate::args::LogRequest;
-use crate::cluster::{Api, ApiError, Pod};
+use crate::cluster::{Api, Pod, is_forbidden};
 use crate::output::LogOutput;
 use crate::text::causes;
 
@@ -51,9 +53,18 @@ impl End<'_> {
     }
 }
 
+/// Whether kubelet says that a finished pod's first container has no record. That one is removed first.
+pub async fn was_collected(api: &Api, pod: &Pod) -> bool {
+    let Some(container) = pod.started_containers().next().filter(|_| pod.has_finished()) else { return false };
+    let path = format!("{}/log", pod.metadata.pod_path());
+    let query = [("container", container), ("timestamps", "true"), ("tailLines", "0")];
+    let answer = tokio::time::timeout(Duration::from_secs(5), api.bytes(&path, &query, 4096)).await;
+    matches!(answer, Ok(Ok(text)) if text.starts_with(b"unable to retrieve container logs"))
+}
+
 /// Prints the log, or returns why kubelet has none.
 pub async fn print(api: &Api, pod: &Pod, container: &str, request: &LogRequest) -> Result<Option<String>> {
-    let path = format!("namespaces/{}/pods/{}/log", pod.metadata.namespace, pod.metadata.name);
+    let path = format!("{}/log", pod.metadata.pod_path());
     let previous = if request.previous { "true" } else { "" };
     let query = |tail| [("container", container), ("previous", previous), ("timestamps", "true"), ("tailLines", tail)];
     let tail = if request.tail < 0 { String::new() } else { request.tail.to_string() };
@@ -62,7 +73,7 @@ pub async fn print(api: &Api, pod: &Pod, container: &str, request: &LogRequest) 
     let end = match api.bytes(&path, &query(if matches!(request.tail, 0 | 1) { &tail } else { "2" }), LARGEST_END).await
     {
         Ok(end) => end,
-        Err(error) if matches!(error.downcast_ref(), Some(ApiError::Forbidden(_))) => bail!(error),
+        Err(error) if is_forbidden(&error) => return Err(error),
         Err(error) => return none(&causes(error.as_ref())),
     };
     let lines: Option<Vec<Line>> = end.split_inclusive(|&byte| byte == b'\n').map(Line::parse).collect();
@@ -72,10 +83,16 @@ pub async fn print(api: &Api, pod: &Pod, container: &str, request: &LogRequest) 
     let body = api.stream(&path, &query(&tail)).await.with_context(|| format!("cannot read the log of {container}"))?;
     let mut body = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
     let (mut out, mut bytes, mut met, mut passed) = (LogOutput::new(), Vec::new(), false, false);
+    let prefix = if request.prefix { log_prefix(&pod.metadata.name, container) } else { String::new() };
     let copied = async {
         while body.read_until(b'\n', &mut bytes).await.context(CUT)? > 0 {
             let Some(line) = Line::parse(&bytes) else { bail!("{CUT}: {}", String::from_utf8_lossy(&bytes).trim()) };
+            out.write(prefix.as_bytes()).await?;
             out.write(if request.timestamps { &bytes } else { line.text }).await?;
+            // The next log's prefix has to begin a line.
+            if request.prefix && !bytes.ends_with(b"\n") {
+                out.write(b"\n").await?;
+            }
             met |= end.as_ref().is_some_and(|end| end.is(&line));
             passed = end.as_ref().is_some_and(|end| end.is_within_or_before(&line));
             bytes.clear();

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Add;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,15 +11,13 @@ use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
 
-use super::scrape::Scraper;
+use super::scrape::{AT_ONCE, Scraper};
 use crate::args::Selection;
 use crate::cluster::{AgentError, ApiError, Fleet, Member, NoAgent};
 use crate::metrics::{Figures, Planned};
 use crate::output::{self, Shortcomings, or_dash, progress, say};
-use crate::text::{age, causes, count};
+use crate::text::{age, causes, count, size};
 
-/// Each takes a descriptor, and macOS gives a process 256.
-const AT_ONCE: usize = 128;
 const NAMESPACES_SHOWN: usize = 20;
 
 #[derive(Serialize)]
@@ -47,7 +46,7 @@ enum State {
 pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
     let members = fleet.members(selection.selector.as_deref()).await?;
     let bar = progress("Asking the agents", Some(members.len()));
-    let scraper = Scraper::new(fleet);
+    let scraper = Scraper::new(fleet, "/metrics");
     let rows = stream::iter(members).map(|member| Row::read(&scraper, member)).buffer_unordered(AT_ONCE);
     let mut rows: Vec<Row> = rows.inspect(|_| bar.inc(1)).collect().await;
     drop(bar);
@@ -58,12 +57,27 @@ pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
         planned.add(figures.planned);
         figures.planned_by_namespace.iter().for_each(|(name, it)| by_namespace.entry(name).or_default().add(*it));
     }
+    let estimate = rows.iter().filter_map(|row| row.figures.as_ref()?.estimate).reduce(Add::add);
     if fleet.wants_json() {
-        output::json(&json!({"nodes": rows, "planned": planned, "planned_by_namespace": by_namespace}))?;
+        output::json(
+            &json!({"nodes": rows, "planned": planned, "planned_by_namespace": by_namespace, "estimate": estimate}),
+        )?;
     } else {
-        let header = ["NODE", "STATUS", "CONTAINERS", "SANDBOXES", "MODE", "WOULD GO", "YOUNGEST EARLY", "PIN", "NOTE"];
+        let header = [
+            "NODE",
+            "STATUS",
+            "CONTAINERS",
+            "SANDBOXES",
+            "MODE",
+            "WOULD GO",
+            "YOUNGEST EARLY",
+            "PIN",
+            "EST. COST",
+            "NOTE",
+        ];
         output::table(header, rows.iter().map(Row::cells))?;
         print_planned(planned, by_namespace)?;
+        estimate.filter(|it| !it.is_zero()).map_or(Ok(()), |estimate| output::print(&format!("\n{estimate}")))?;
     }
     scraper.advice().iter().for_each(|advice| say(&format!("warning: {advice}")));
     Ok(shortcomings(&rows))
@@ -93,7 +107,7 @@ impl Row {
         self.figures.as_ref()?.list_bytes.map(|lists| lists.containers.max(lists.sandboxes))
     }
 
-    fn cells(&self) -> [String; 9] {
+    fn cells(&self) -> [String; 10] {
         let (node, status) = (self.node.clone(), if self.ready { "Ready" } else { "NotReady" }.to_owned());
         let Some(figures) = &self.figures else {
             let note = match (self.agent, or_dash(self.error.as_ref())) {
@@ -102,7 +116,7 @@ impl Row {
                 (_, error) => error,
             };
             let dash = || "-".to_owned();
-            return [node, status, dash(), dash(), dash(), dash(), dash(), dash(), note];
+            return [node, status, dash(), dash(), dash(), dash(), dash(), dash(), dash(), note];
         };
         let share = |bytes: u64| format!("{}%", bytes.saturating_mul(100) / figures.limit_bytes);
         let mode = match (figures.collecting, figures.dry_run) {
@@ -124,6 +138,13 @@ impl Row {
             })),
             or_dash(youngest.map(|it| format!("{} ({})", age(Duration::from_secs(it.age_seconds)), it.namespace))),
             or_dash(figures.etcd_pinned.map(|pinned| if pinned { "pinned" } else { "not pinned" })),
+            or_dash(
+                figures
+                    .estimate
+                    .map(|it| it.due + it.retained)
+                    .filter(|cost| cost.memory_bytes > 0)
+                    .map(|cost| format!("{:.0}m, {}", cost.millicores, size(cost.memory_bytes))),
+            ),
             figures.notes.join(", "),
         ]
     }

@@ -1,4 +1,4 @@
-//! Gets an agent's metrics from its port, through the API server, or else by `exec`.
+//! Gets a page of an agent's from its port, through the API server, or else by `exec`.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use tokio::sync::Semaphore;
 
-use crate::cluster::{Agent, ApiError, Fleet, RECEIPT};
+use crate::cluster::{Agent, AgentError, ApiError, Fleet, RECEIPT, is_forbidden};
 use crate::text::causes;
 
+/// Each takes a descriptor, and macOS gives a process 256.
+pub const AT_ONCE: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_PAGE: usize = 1 << 20;
 /// Each is a kubectl of its own.
@@ -17,6 +19,7 @@ const EXECS_AT_ONCE: usize = 16;
 
 pub struct Scraper<'a> {
     fleet: &'a Fleet,
+    route: &'static str,
     limit: Duration,
     execs: Semaphore,
     /// The right that `exec` lacks. One refusal spares the other nodes the try.
@@ -25,14 +28,16 @@ pub struct Scraper<'a> {
 }
 
 impl<'a> Scraper<'a> {
-    pub fn new(fleet: &'a Fleet) -> Self {
+    pub fn new(fleet: &'a Fleet, route: &'static str) -> Self {
         let (limit, execs) = (fleet.options.timeout.unwrap_or(TIMEOUT), Semaphore::new(EXECS_AT_ONCE));
-        Self { fleet, limit, execs, missing_right: OnceCell::new(), closed_ports: RefCell::default() }
+        Self { fleet, route, limit, execs, missing_right: OnceCell::new(), closed_ports: RefCell::default() }
     }
 
     pub async fn page(&self, agent: &Agent) -> Result<String> {
         let by_port = match self.by_port(agent).await {
-            Err(error) if !matches!(error.downcast_ref(), Some(ApiError::Forbidden(_))) => causes(error.as_ref()),
+            // That is the agent's own answer to a route that it does not have.
+            Err(error) if error.to_string().contains("try /metrics") => bail!(AgentError::TooOld),
+            Err(error) if !is_forbidden(&error) => causes(error.as_ref()),
             page => return page,
         };
         let by_exec = self.by_exec(agent).await;
@@ -54,7 +59,7 @@ impl<'a> Scraper<'a> {
     }
 
     async fn by_port(&self, Agent { namespace, pod, port, .. }: &Agent) -> Result<String> {
-        let path = format!("namespaces/{namespace}/pods/{pod}:{port}/proxy/metrics");
+        let path = format!("namespaces/{namespace}/pods/{pod}:{port}/proxy{}", self.route);
         let page = tokio::time::timeout(self.limit, self.fleet.api.bytes(&path, &[], LARGEST_PAGE)).await;
         Ok(String::from_utf8_lossy(&page.map_err(|_| anyhow!("no answer in {:?}", self.limit))??).into_owned())
     }
@@ -65,7 +70,7 @@ impl<'a> Scraper<'a> {
             bail!("{right}");
         }
         // Kubectl has to start and to log in, too.
-        let (command, limit) = (["metrics", RECEIPT, "--", &agent.address], self.limit.saturating_mul(2));
+        let (command, limit) = (["metrics", RECEIPT, "--", &agent.address, self.route], self.limit.saturating_mul(2));
         let mut answer = self.fleet.ask_within(agent, &command, limit).await.inspect_err(|error| {
             if let Some(ApiError::Forbidden(right)) = error.downcast_ref() {
                 self.missing_right.get_or_init(|| right.clone());

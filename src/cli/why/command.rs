@@ -12,12 +12,12 @@ use super::removed::{LogState, Removed, Superseded};
 use crate::cli::log_attempts::LoggedPod;
 use crate::cli::log_files::LogFolder;
 use crate::cli::output::{Out, Shortcomings, node_label};
-use crate::cli::pod_name::{PodArgs, PodName};
+use crate::cli::pod_name::{PodArgs, Subject};
 use crate::cluster::PodLister;
 use crate::config::{Config, Pause};
 use crate::gc::journal::{Journal, PodHistory};
 use crate::gc::{Collector, Pass, Relist};
-use crate::model::PodUid;
+use crate::model::{Pod, PodUid, runs_of};
 use crate::node::{Access, NodeName};
 use crate::text::{causes, count, printable};
 
@@ -25,7 +25,7 @@ use crate::text::{causes, count, printable};
 struct Document<'a> {
     node: Option<&'a str>,
     #[serde(flatten)]
-    name: PodName<'a>,
+    subject: &'a Subject<'a>,
     paused: Option<&'a Pause>,
     /// Whether the whole runtime and the whole journal were read.
     complete: bool,
@@ -39,6 +39,7 @@ struct Document<'a> {
 
 #[derive(Serialize)]
 struct Answer {
+    pod: String,
     uid: PodUid,
     here: Option<Held>,
     removed: Option<Removed>,
@@ -47,12 +48,12 @@ struct Answer {
 }
 
 pub async fn run(config: &Config, access: Access, pod: &PodArgs, out: &mut Out) -> Result<Shortcomings> {
-    let name = pod.name()?;
+    let subject = &pod.subject()?;
     let node = NodeName::new(access.clone()).get(&config.kubelet).await;
     let mut api = PodLister::new(access.connector(&config.kubelet));
     let pass = Collector::new(access).pass(config, &mut api, Relist::Always, HashSet::new()).await;
     // In this order, a pod that goes meanwhile is in the journal by the time that is read.
-    let history = Journal::new(config).read(|entry| name.names(&entry.pod));
+    let history = Journal::new(config).read(|entry| subject.has(entry));
 
     let runtime_gap = match &pass {
         Ok(pass) => pass.inventory.gap(),
@@ -67,9 +68,10 @@ pub async fn run(config: &Config, access: Access, pod: &PodArgs, out: &mut Out) 
     let complete = problems.is_empty();
     let journal = PodHistory::group(history.map(|history| history.entries).unwrap_or_default());
     let folder = LogFolder::find(config);
-    let logged = LoggedPod::gather(&journal, folder.pods_named(name).unwrap_or_default());
-    let last_logged = logged.last().filter(|pod| !pod.last_attempts().is_empty()).map(|pod| pod.uid.clone());
-    let pods = answers(name, pass.as_ref().ok(), &journal, &folder, config);
+    let logged = subject.pod().map(|name| LoggedPod::gather(&journal, folder.pods_named(name).unwrap_or_default()));
+    let last_logged = logged.and_then(|mut all| all.pop()).filter(|pod| !pod.last_attempts().is_empty());
+    let last_logged = last_logged.map(|pod| pod.uid);
+    let pods = answers(subject, pass.as_ref().ok(), &journal, &folder, config);
     if pods.iter().any(|pod| pod.here.is_some()) {
         problems.extend(pass.ok().and_then(|pass| pass.no_proof).map(|why| format!("there is no proof: {why}")));
     }
@@ -77,19 +79,20 @@ pub async fn run(config: &Config, access: Access, pod: &PodArgs, out: &mut Out) 
 
     let node = node.as_deref();
     let document =
-        Document { node, name, paused: config.pause.as_ref(), complete, pods, problems: &problems, last_logged };
+        Document { node, subject, paused: config.pause.as_ref(), complete, pods, problems: &problems, last_logged };
     if out.wants_json() { out.json(&document) } else { document.print(out) }?;
     Ok(document.pods.is_empty().then(|| document.unknown()).into_iter().collect())
 }
 
 fn answers(
-    name: PodName<'_>,
+    subject: &Subject<'_>,
     pass: Option<&Pass>,
     journal: &[PodHistory],
     folder: &LogFolder,
     config: &Config,
 ) -> Vec<Answer> {
     let from_journal = |pod: &PodHistory| Answer {
+        pod: pod.name().to_owned(),
         uid: pod.uid.clone(),
         here: None,
         removed: Removed::of(pod),
@@ -99,13 +102,19 @@ fn answers(
     let mut answers: Vec<Answer> = journal.iter().rev().map(from_journal).collect();
     let Some(pass) = pass else { return answers };
 
-    let mut held: Vec<_> = pass.plan.verdicts.iter().filter(|verdict| name.names(&verdict.pod.name)).collect();
+    let api = pass.evidence.proof.api_pods(pass.evidence.now);
+    let runs = |pod: &Pod| runs_of(pod, api.and_then(|api| api.get(&pod.name.uid)).map(AsRef::as_ref));
+    let mut held: Vec<_> =
+        pass.plan.verdicts.iter().filter(|it| subject.covers(&it.pod.name, || runs(&it.pod))).collect();
     held.sort_by_key(|verdict| verdict.pod.sandboxes.last().map(|sandbox| sandbox.created_at));
     for verdict in held {
         let (uid, here) = (verdict.pod.name.uid.clone(), Some(Held::of(verdict, pass, config)));
         let answer = match answers.iter().position(|answer| answer.uid == uid) {
             Some(position) => Answer { here, ..answers.remove(position) },
-            None => Answer { uid, here, removed: None, superseded: None, logs: Vec::new() },
+            None => {
+                let pod = verdict.pod.name.name.to_string();
+                Answer { pod, uid, here, removed: None, superseded: None, logs: Vec::new() }
+            }
         };
         answers.insert(0, answer);
     }
@@ -114,11 +123,14 @@ fn answers(
 
 impl Document<'_> {
     fn print(&self, out: &mut Out) -> io::Result<()> {
-        let (name, node) = (self.name.to_string(), node_label(self.node));
-        if self.pods.len() > 1 {
-            writeln!(out, "{} have had this name.", count(self.pods.len(), "pod"))?;
+        let (node, pods) = (node_label(self.node), count(self.pods.len(), "pod"));
+        match self.subject {
+            _ if self.pods.len() <= 1 => {}
+            Subject::Pod(_) => writeln!(out, "{pods} have had this name.")?,
+            Subject::Run { run, .. } => writeln!(out, "This node knows {pods} of {run}.")?,
         }
         for pod in &self.pods {
+            let name = self.subject.pod_named(&pod.pod).to_string();
             let state = match (&pod.here, &pod.removed) {
                 (Some(_), None) => "is on",
                 (Some(_), Some(_)) => "is partly collected on",
@@ -143,7 +155,7 @@ impl Document<'_> {
     }
 
     fn unknown(&self) -> String {
-        let (name, node) = (self.name, node_label(self.node));
+        let (name, node) = (self.subject, node_label(self.node));
         if self.last_logged.is_some() {
             return format!(
                 "found no record of {name} on node {node}, but `bilgepump logs {name}` finds its log files"
@@ -151,6 +163,9 @@ impl Document<'_> {
         }
         if !self.complete {
             return format!("found nothing of {name} on node {node}, but not everything could be read");
+        }
+        if name.pod().is_none() {
+            return format!("node {node} knows no pod of {name}; `kubectl bilgepump why` asks the other nodes too");
         }
         format!(
             "node {node} knows nothing of {name}: the runtime holds no record of it, and the journal no removal. If the \

@@ -20,6 +20,9 @@ pub struct Entry {
     pub pod: PodRef,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
+    /// Each as `KIND/NAME`, the widest first. They are text, so that a line with a later release's kind still opens.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Arc<str>>,
     pub reason: RecordedReason,
@@ -102,6 +105,7 @@ impl Entry {
             removed_at: Timestamp::now(),
             pod,
             owner: None,
+            runs: Vec::new(),
             node: None,
             reason,
             failed: false,
@@ -141,6 +145,7 @@ impl Entry {
         Self {
             pod: self.pod.clone(),
             owner: self.owner.clone(),
+            runs: self.runs.clone(),
             node: self.node.clone(),
             reason: self.reason.clone(),
             decided_by: self.decided_by.clone(),

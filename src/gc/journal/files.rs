@@ -12,6 +12,7 @@ use super::entry::Entry;
 use super::reader::Reader;
 use crate::config::Config;
 use crate::file;
+use crate::model::Owner;
 
 /// A pod with more takes several lines, so that no line can outgrow the journal.
 pub const CONTAINERS_PER_LINE: usize = 32;
@@ -43,6 +44,10 @@ impl Journal {
     pub fn read(&self, wanted: impl Fn(&Entry) -> bool) -> io::Result<History> {
         let (mut entries, mut seen) = (Vec::new(), HashSet::new());
         let skipped_lines = self.open()?.read_on(|mut entry| {
+            // A line from before the journal held runs has only the owner.
+            if entry.runs.is_empty() {
+                entry.runs = entry.owner.iter().flat_map(Owner::runs).map(|run| run.to_string()).collect();
+            }
             if wanted(&entry) {
                 entry.containers.retain(|container| seen.insert(container.id.0.clone()));
                 entry.sandboxes.retain(|id| seen.insert(id.0.clone()));

@@ -11,6 +11,7 @@ pub fn header(removal: &Removal, node: Option<Arc<str>>) -> Entry {
     let (api, terms) = (removal.removable.api_pod(), &removal.terms);
     Entry {
         owner: api.and_then(|api| api.owner.clone()),
+        runs: removal.runs().iter().map(ToString::to_string).collect(),
         node,
         failed: removal.removable.finished().is_some_and(Finished::failed),
         age_seconds: terms.age.map(|age| age.as_secs()),

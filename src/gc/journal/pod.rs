@@ -29,6 +29,10 @@ impl PodHistory {
         pods
     }
 
+    pub fn name(&self) -> &str {
+        self.entries.first().map_or("", |entry| &entry.pod.name)
+    }
+
     pub fn containers(&self) -> impl Iterator<Item = &RemovedContainer> {
         self.entries.iter().flat_map(|entry| &entry.containers)
     }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -16,6 +15,7 @@ use super::eviction::{Eviction, READ_ONLY};
 use super::metrics::LogDiskMetrics;
 use super::plan::{owed, plan};
 use crate::config::Config;
+use crate::errors::{Cause, Errors};
 use crate::gc::journal::{Entry, Journal, RecordedReason};
 use crate::gc::tenant_events::EventQueue;
 use crate::host::pod_log::{LogRoot, OpenFiles, disk_of};
@@ -34,23 +34,26 @@ const SHORTAGE_OVER: Duration = Duration::from_mins(1);
 
 pub struct LogDeleter {
     metrics: LogDiskMetrics,
-    errors: Counter,
+    errors: Errors,
     tenants: EventQueue,
     open_files: OpenFiles,
     /// While the disk is short, and when it last was.
     collected: Option<(Collected, Instant)>,
+    /// Of the check that is under way.
+    error: Option<String>,
     said_paused: Reminder,
     said_error: Reminder,
 }
 
 impl LogDeleter {
-    pub fn new(metrics: &mut Metrics, errors: Counter, tenants: EventQueue) -> Self {
+    pub fn new(metrics: &mut Metrics, errors: Errors, tenants: EventQueue) -> Self {
         Self {
             metrics: LogDiskMetrics::register(metrics),
             errors,
             tenants,
             open_files: OpenFiles::default(),
             collected: None,
+            error: None,
             said_paused: Reminder::default(),
             said_error: Reminder::default(),
         }
@@ -67,7 +70,9 @@ impl LogDeleter {
                 eviction.changed().await.ok();
                 loop {
                     let eviction = eviction.borrow().clone();
-                    tokio::time::sleep(eviction.map_or(POLL, |it| self.check(&it, &config, &current))).await;
+                    let wait = eviction.map_or(POLL, |it| self.check(&it, &config, &current));
+                    self.errors.remember(Cause::PodLogs, "free the disk of collected pods' logs", self.error.take());
+                    tokio::time::sleep(wait).await;
                 }
             };
             tokio::select! {
@@ -141,12 +146,12 @@ impl LogDeleter {
             return Ok(());
         }
         for pod in chosen.iter().take_while(|_| settings_are_current()) {
-            let Some(Entry { owner, node, failed, .. }) = collected.remove(&pod.uid) else { continue };
+            let Some(Entry { owner, runs, node, failed, .. }) = collected.remove(&pod.uid) else { continue };
             let mut freed = Space::default();
             let mut result = root.delete(pod, &mut self.open_files, &mut freed);
             if !freed.is_zero() {
                 let entry = Entry::new(pod.clone(), RecordedReason::LogDisk);
-                let entry = Entry { owner, node, failed, deleted_log_bytes: Some(freed.bytes), ..entry };
+                let entry = Entry { owner, runs, node, failed, deleted_log_bytes: Some(freed.bytes), ..entry };
                 result = result.and(Journal::new(config).append(&entry));
                 info!(pod = pod.to_string(), uid = %pod.uid, bytes = freed.bytes, "deleted its logs, since their disk is short");
                 self.tenants.add_log(&pod.namespace, Instant::now());
@@ -161,7 +166,8 @@ impl LogDeleter {
     }
 
     fn failed(&mut self, folder: &Path, error: &io::Error) {
-        self.errors.inc();
+        self.errors.count(Cause::PodLogs, 1);
+        self.error = Some(format!("{}: {error}", folder.display()));
         if self.said_error.due(Some(())).is_some() {
             warn!(folder = %folder.display(), %error, "cannot free the disk of collected pods' logs");
         }

@@ -78,14 +78,8 @@ impl<'a> Rounds<'a> {
                 tokio::time::sleep(Duration::from_millis(100) * idle).await;
             }
             // This look also measures what the sweep has really left.
-            *pass = loop {
-                let look = collector.pass(self.config, pods, Relist::Always, self.tally.failed_pods());
-                match self.interrupt.unless(look).await.ok_or(INTERRUPTED)? {
-                    // A kubelet that is catching up can keep the runtime too busy to answer.
-                    Err(_) if self.waits_for_kubelet(pass) => tokio::time::sleep(REREAD).await,
-                    look => break look.map_err(|error| causes(error.as_ref()))?,
-                }
-            };
+            let look = collector.pass(self.config, pods, Relist::Always, self.tally.failed_pods());
+            *pass = self.interrupt.unless(look).await.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
             self.left = pass.inventory.bytes();
             if tidy && planned > 0 && !self.left.over_cap() && !self.waits_for_kubelet(pass) {
                 return Ok(());
@@ -137,7 +131,7 @@ impl<'a> Rounds<'a> {
         self.bar.inc(outcome.records() as u64);
         self.left = self.left.less(outcome.freed);
         if outcome.removed_early() {
-            self.events.add(&outcome.pod.namespace, outcome.reason, outcome.age, Instant::now());
+            self.events.add(&outcome.pod.namespace, outcome.run.clone(), outcome.reason, outcome.age, Instant::now());
         }
         if outcome.gave_up() {
             self.gave_up_at = Some(Instant::now());

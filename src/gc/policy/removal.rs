@@ -2,7 +2,7 @@
 
 use super::verdict::{Reason, Terms};
 use crate::contract::Removable;
-use crate::model::{Bytes, PodRef};
+use crate::model::{Bytes, PodRef, Run, runs_of};
 
 /// At most one for each pod.
 #[derive(Clone, Debug)]
@@ -27,6 +27,11 @@ pub enum Pace {
 impl Removal {
     pub fn pod(&self) -> &PodRef {
         &self.removable.records().name
+    }
+
+    /// The widest is first.
+    pub fn runs(&self) -> Vec<Run> {
+        runs_of(self.removable.pod(), self.removable.api_pod())
     }
 
     pub fn bytes(&self) -> Bytes {

@@ -14,7 +14,7 @@ use crate::contract::{Finished, Present, recheck};
 use crate::cri::{Error, ErrorKind, Runtime};
 use crate::gc::journal::{RemovedContainer, header};
 use crate::gc::policy::{Pace, Reason, Removal};
-use crate::model::{Bytes, Container, ContainerState, ContainerStatus, PerList, PodRef, RecordId};
+use crate::model::{Bytes, Container, ContainerState, ContainerStatus, PerList, PodRef, RecordId, Run};
 
 /// How long the containers of a pod that was given up have to end by themselves. The node is down meanwhile.
 const GRACE: Duration = Duration::from_secs(10);
@@ -32,6 +32,8 @@ pub struct SweptNode {
 #[derive(Debug)]
 pub struct Outcome {
     pub pod: PodRef,
+    /// The widest that the pod belongs to.
+    pub run: Option<Run>,
     pub reason: Reason,
     /// The reason under which the pod is counted: the first one, if its sandboxes were put off.
     pub first_reason: Reason,
@@ -91,6 +93,7 @@ pub async fn remove_pod(removal: Removal, on: SweptNode, permit: Permit) -> Outc
     let (removable, pod) = (&removal.removable, removal.pod());
     let mut outcome = Outcome {
         pod: pod.clone(),
+        run: removal.runs().into_iter().next(),
         reason: removal.reason,
         first_reason: removal.reason,
         age: removal.terms.age.unwrap_or_default(),

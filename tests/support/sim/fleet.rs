@@ -30,6 +30,8 @@ pub struct Objects {
     pub pods: Vec<Value>,
     /// Each agent's metrics, by its pod's name. With `None` it hangs.
     pub pages: HashMap<String, Option<String>>,
+    /// The same for its page of namespaces.
+    namespaces: HashMap<String, String>,
     /// What kubelet has, by `POD/CONTAINER`.
     pub logs: HashMap<String, String>,
     /// How many lines of a log kubelet sends before it stops, and what it says then.
@@ -65,10 +67,14 @@ pub fn agent_pod(namespace: &str, name: &str, node: &str) -> Value {
 
 /// What a real daemon serves once it has made a plan for this node.
 pub fn page_of(sim: &Sim, flags: &str) -> String {
+    served_by(sim, flags, "/metrics")
+}
+
+fn served_by(sim: &Sim, flags: &str, route: &str) -> String {
     let daemon = sim.daemon(flags);
     daemon.http.await_metric("last_success_timestamp_seconds", |time| time > 0.0);
     daemon.http.await_pass();
-    daemon.http.get("/metrics").unwrap().1
+    daemon.http.get(route).unwrap().1
 }
 
 impl Fleet {
@@ -109,10 +115,11 @@ impl Fleet {
     pub fn of_many(nodes: usize, hanging: usize) -> Self {
         let (fleet, sim, padding) = (Self::new(), Sim::new(CRI_O), filler(8000));
         sim.world().add_many("job", 20, Pod::young());
-        let page = page_of(&sim, "");
+        let (page, namespaces) = (page_of(&sim, ""), served_by(&sim, "", "/namespaces"));
         for number in 0..nodes {
             let hangs = hanging > 0 && (number + 1) % (nodes / hanging) == 0;
             fleet.add_agent(&format!("n{number:04}"), (!hangs).then_some(&page));
+            fleet.objects().namespaces.extend((!hangs).then(|| (format!("agent-n{number:04}"), namespaces.clone())));
         }
         let mut objects = fleet.objects();
         let Objects { nodes, pods, .. } = &mut *objects;
@@ -154,6 +161,11 @@ impl Fleet {
         let (mut objects, name) = (self.objects(), format!("agent-{node}"));
         objects.pods.push(agent_pod("ops", &name, node));
         objects.pages.insert(name, page.map(str::to_owned));
+    }
+
+    pub fn serve_namespaces_of(&self, node: &str, sim: &Sim) {
+        let page = served_by(sim, "", "/namespaces");
+        self.objects().namespaces.insert(format!("agent-{node}"), page);
     }
 
     /// A node on which this script answers for `bilgepump`.
@@ -283,6 +295,9 @@ impl Objects {
                 Some(page) => Some((200, page.clone()?)),
                 None => failure(503, "connection refused"),
             },
+            ["pods", name, "proxy", "namespaces"] => {
+                Some((200, self.namespaces.get(name.strip_suffix(":20261")?)?.clone()))
+            }
             ["pods", name, "log"] => {
                 let Some(log) = self.logs.get(&format!("{name}/{}", term("container"))) else {
                     return Some((200, "unable to retrieve container logs for cri-o://0".into()));

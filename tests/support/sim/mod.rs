@@ -18,7 +18,7 @@ pub use self::flavor::*;
 pub use self::world::*;
 use super::TOKIO;
 use super::cri::{Cri, uid_of};
-use super::process::{Daemon, Ran, at_once, product, run};
+use super::process::{Daemon, Ran, product, run, test_flag};
 
 type Shared = Arc<Mutex<World>>;
 
@@ -74,7 +74,7 @@ impl Sim {
     /// A sweep does not wait for its settings to settle.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = self.command_of(&product(), arguments);
-        command.args(at_once(arguments));
+        command.args(test_flag(arguments));
         command
     }
 
@@ -87,6 +87,10 @@ impl Sim {
         if arguments.starts_with("run") {
             // The daemon deletes from this folder.
             command.arg(format!("--set=kubelet.pod_logs_dir={}", self.path("pods").display()));
+        }
+        if arguments.starts_with("doctor") {
+            // It asks the daemon there.
+            command.arg("--set=metrics.listen=127.0.0.1:0");
         }
         command.args(["--config", "config.toml"]).args(arguments.split_whitespace());
         command

@@ -6,14 +6,13 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Context, Result};
 use bilgepump_common::order::GIVE_UP_ANNOTATION;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::summary::each;
-use crate::args::name;
 use crate::cluster::{ApiError, Fleet, Metadata, Pod};
 use crate::output::{self, say};
-use crate::text::{causes, count, printable, size};
+use crate::text::{causes, count, is_name, printable, size};
 
 /// One of the agent's `shortfall.give_up`, with its cost.
 #[derive(Deserialize, Serialize)]
@@ -41,7 +40,7 @@ pub async fn plan(fleet: &Fleet, node: &str, dry_run: &Value) -> Result<Vec<PodT
     for named in each(&dry_run["shortfall"], "give_up") {
         let mut named = PodToGiveUp::deserialize(named).context("cannot read the agent's plan")?;
         // They will be annotated with the user's rights, so an agent's word counts only for its own node.
-        let is_a_name = name(&named.namespace).is_ok() && name(&named.pod).is_ok();
+        let is_a_name = is_name(&named.namespace) && is_name(&named.pod);
         let pod: Option<Pod> = if is_a_name { fleet.api.get(&named.metadata().pod_path()).await? } else { None };
         let pod = pod.filter(|pod| pod.metadata.uid == named.uid && pod.spec.node_name == node);
         let pod =
@@ -59,7 +58,7 @@ async fn cost(fleet: &Fleet, pod: &Pod, stage: &str, retries_taken: &mut HashMap
         _ if pod.has_finished() => "nothing, since its phase is final".into(),
         _ if pod.metadata.deletion_timestamp.is_some() => "nothing, since it is being deleted".into(),
         _ if stage == "not_started" => "nothing, since it has not started".into(),
-        Some(job) if job.kind == "Job" && name(&job.name).is_ok() => {
+        Some(job) if job.kind == "Job" && is_name(&job.name) => {
             let path = format!("/apis/batch/v1/namespaces/{}/jobs/{}", pod.metadata.namespace, job.name);
             let taken = retries_taken.entry(path.clone()).or_default();
             *taken += 1;
@@ -116,7 +115,10 @@ pub async fn is_confirmed(node: &str) -> io::Result<bool> {
 /// Each annotation names the pod's sandbox, so that it is spent once kubelet has started the pod anew.
 pub async fn annotate(fleet: &Fleet, plan: &[PodToGiveUp]) -> Result<()> {
     for pod in plan {
-        fleet.api.annotate(&pod.metadata(), GIVE_UP_ANNOTATION, Some(pod.sandbox.as_deref().unwrap_or("true"))).await?;
+        fleet
+            .api
+            .annotate(&pod.metadata(), json!({GIVE_UP_ANNOTATION: pod.sandbox.as_deref().unwrap_or("true")}))
+            .await?;
     }
     Ok(())
 }
@@ -124,7 +126,7 @@ pub async fn annotate(fleet: &Fleet, plan: &[PodToGiveUp]) -> Result<()> {
 /// So that a pod which was not needed after all does not go in a later outage.
 pub async fn withdraw(fleet: &Fleet, plan: &[PodToGiveUp]) {
     for pod in plan {
-        match fleet.api.annotate(&pod.metadata(), GIVE_UP_ANNOTATION, None).await {
+        match fleet.api.annotate(&pod.metadata(), json!({GIVE_UP_ANNOTATION: null})).await {
             Err(error) if !matches!(error.downcast_ref(), Some(ApiError::NotFound(_))) => {
                 say(&format!("warning: {GIVE_UP_ANNOTATION} may be left: {}", causes(error.as_ref())));
             }

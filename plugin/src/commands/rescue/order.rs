@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bilgepump_common::order::{ANSWER_ANNOTATION, Answer, LIFETIME, ORDER_ANNOTATION, Order, OrderId, VERSION};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cluster::{Agent, AgentError, ApiError, Event, Fleet, Metadata};
 use crate::output::progress;
@@ -28,11 +28,11 @@ pub async fn sweep(fleet: &Fleet, agent: &Agent, set: Vec<String>) -> Result<Val
     let order = serde_json::to_string(&Order { version: VERSION, id, given_at: fleet.api.now().await?, set })?;
     let (namespace, name, uid) = (agent.namespace.clone(), agent.pod.clone(), agent.uid.clone());
     let pod = Metadata { namespace, name, uid, ..Metadata::default() };
-    fleet.api.annotate(&pod, ORDER_ANNOTATION, Some(&order)).await?;
+    fleet.api.annotate(&pod, json!({ORDER_ANNOTATION: order})).await?;
     let limit = fleet.options.timeout.unwrap_or(Duration::MAX);
     let outcome = tokio::time::timeout(limit, follow(fleet, agent, id)).await;
     // An order that stays does no harm, since it is obeyed once and soon goes stale.
-    fleet.api.annotate(&pod, ORDER_ANNOTATION, None).await.unwrap_or_default();
+    fleet.api.annotate(&pod, json!({ORDER_ANNOTATION: null})).await.unwrap_or_default();
     let mut summary =
         outcome.ok().with_context(|| format!("no answer in {limit:?}; a sweep that has begun may go on"))??;
     summary

@@ -1,4 +1,4 @@
-//! Asks a running agent on its own port.
+//! Reads a page over plain HTTP, from a running agent or from etcd.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_PAGE: usize = 1 << 20;
 
 /// The body of the reply, whatever its status.
-pub async fn ask_agent(address: &str, path: &str) -> Result<String> {
+pub async fn http_get(address: &str, path: &str) -> Result<String> {
     let ask = async {
         let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
         let reply = client.get(format!("http://{address}{path}").parse()?).await?;

@@ -1,0 +1,56 @@
+//! What an agent serves at `/namespaces`, for `kubectl bilgepump top`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub const ROUTE: &str = "/namespaces";
+/// Stands for the namespaces that are not named. Kubernetes allows no such name.
+pub const OTHER: &str = "_other";
+/// How far back removals are counted.
+pub const HOURS: i64 = 24;
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Namespaces {
+    /// `None` until the runtime has been listed whole.
+    pub held: Option<BTreeMap<String, Held>>,
+    /// `None` while the journal cannot be read.
+    pub removed: Option<BTreeMap<String, Removed>>,
+}
+
+/// A namespace's records, whether its pods have finished or not.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct Held {
+    pub pods: u64,
+    pub container_bytes: u64,
+    pub sandbox_bytes: u64,
+}
+
+/// A namespace's pods that were collected while they were in the API.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct Removed {
+    pub due: u64,
+    pub early: u64,
+    /// How many of them have a known age.
+    pub dated: u64,
+    pub total_age_seconds: u64,
+    pub youngest_age_seconds: Option<u64>,
+}
+
+impl Held {
+    pub fn add(&mut self, other: Self) {
+        self.pods = self.pods.saturating_add(other.pods);
+        self.container_bytes = self.container_bytes.saturating_add(other.container_bytes);
+        self.sandbox_bytes = self.sandbox_bytes.saturating_add(other.sandbox_bytes);
+    }
+}
+
+impl Removed {
+    pub fn add(&mut self, other: Self) {
+        self.due = self.due.saturating_add(other.due);
+        self.early = self.early.saturating_add(other.early);
+        self.dated = self.dated.saturating_add(other.dated);
+        self.total_age_seconds = self.total_age_seconds.saturating_add(other.total_age_seconds);
+        self.youngest_age_seconds = self.youngest_age_seconds.into_iter().chain(other.youngest_age_seconds).min();
+    }
+}

@@ -1,0 +1,42 @@
+//! Whether `gc.max_pod_retention` gives the pods less than was asked. The agents' metrics say, to whoever may read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bilgepump_common::retention::Retention;
+use futures_util::{StreamExt, stream};
+
+use crate::cluster::{Fleet, Pod};
+use crate::commands::journals::some_of;
+use crate::commands::scrape::Scraper;
+use crate::metrics::max_pod_retention;
+use crate::text::age;
+
+const AT_ONCE: usize = 16;
+const DEFAULT: Duration = Duration::from_hours(7 * 24);
+
+pub async fn notes(fleet: &Fleet, pods: &[&Pod], length: &str) -> Vec<String> {
+    let (asked, scraper) = (Retention::asked_by(length), &Scraper::new(fleet, "/metrics"));
+    let read = async |node: &str| max_pod_retention(&scraper.page(&fleet.agent_on(node).await.ok()?).await.ok()?);
+    let nodes = BTreeSet::from_iter(pods.iter().map(|pod| &*pod.spec.node_name).filter(|node| !node.is_empty()));
+    let mut bounds = stream::iter(nodes).map(|node| async move { (node, read(node).await) }).buffered(AT_ONCE);
+    let mut by_bound = BTreeMap::<Option<Retention>, Vec<String>>::new();
+    while let Some((node, bound)) = bounds.next().await {
+        by_bound.entry(bound).or_default().push(node.to_owned());
+    }
+    let note = |(bound, nodes): (Option<Retention>, Vec<String>)| match (bound, some_of(&nodes)) {
+        (Some(Retention::ZERO), nodes) => Some(format!("The annotation has no effect on {nodes}; ask an operator.")),
+        (Some(bound @ Retention::For(most)), nodes) if bound < asked => Some(format!(
+            "That is more than gc.max_pod_retention allows on {nodes}. A pod there gets {}, or its ordinary retention \
+             if that is longer.",
+            age(most)
+        )),
+        (None, _) if Retention::For(DEFAULT) < asked => Some(format!(
+            "By default a node allows at most {}, which is less than was asked. This cluster's gc.max_pod_retention \
+             could not be read.",
+            age(DEFAULT)
+        )),
+        _ => None,
+    };
+    by_bound.into_iter().filter_map(note).collect()
+}

@@ -1,0 +1,7 @@
+//! `keep`: a tenant's way to have a run's pods stay for longer.
+
+mod bound;
+mod command;
+mod outlook;
+
+pub use command::run;

@@ -1,0 +1,49 @@
+//! The page at `/namespaces`, which names far more of them than the metrics may.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use bilgepump_common::namespaces::{Held, Namespaces, OTHER, Removed};
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use crate::config::Config;
+use crate::gc::journal::{Journal, NamespaceTally};
+use crate::model::Inventory;
+use crate::text::is_name;
+
+/// So that the page stays under the 1 MiB that the plugin accepts.
+const MOST_NAMED: usize = 1000;
+
+#[derive(Default)]
+pub struct NamespacePage {
+    pub page: watch::Sender<Namespaces>,
+    tally: NamespaceTally,
+}
+
+impl NamespacePage {
+    pub fn refresh(&mut self, inventory: &Inventory, config: &Config) {
+        let held = inventory.gap().is_none().then(|| {
+            let shares = inventory.largest_namespaces(usize::MAX).into_iter().map(|share| {
+                let (container_bytes, sandbox_bytes) = (share.bytes.containers, share.bytes.sandboxes);
+                (share.namespace, Held { pods: share.pods as u64, container_bytes, sandbox_bytes })
+            });
+            name_the_first(shares, Held::add)
+        });
+        let removed = self.tally.read(&Journal::new(config), Timestamp::now()).ok().map(|all| {
+            let mut all = Vec::from_iter(all.iter().map(|(namespace, &removed)| (&**namespace, removed)));
+            all.sort_by_key(|&(namespace, removed)| (Reverse((removed.early, removed.due)), namespace));
+            name_the_first(all.into_iter(), Removed::add)
+        });
+        self.page.send_replace(Namespaces { held, removed });
+    }
+}
+
+fn name_the_first<'a, T: Default>(all: impl Iterator<Item = (&'a str, T)>, add: fn(&mut T, T)) -> BTreeMap<String, T> {
+    let mut named = BTreeMap::new();
+    for (position, (namespace, figures)) in all.enumerate() {
+        let name = if position < MOST_NAMED && is_name(namespace) { namespace } else { OTHER };
+        add(named.entry(name.to_owned()).or_default(), figures);
+    }
+    named
+}

@@ -1,0 +1,11 @@
+//! What dead pods leave behind besides records. These checks name it, and remove nothing.
+
+mod addresses;
+mod all;
+mod layers;
+mod names;
+mod shims;
+mod stops;
+mod unclaimed;
+
+pub use all::check;

@@ -1,0 +1,308 @@
+//! `doctor` names what else dead pods leave behind. Each is caused for real, and its remedy is applied.
+
+use k8s_cri::v1;
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use tonic::Status;
+
+use crate::doctor::{expect, findings};
+use crate::support::cluster::*;
+use crate::support::node::{Node, SOCKET};
+use crate::support::process::{Process, product, run};
+use crate::support::sim::{CONTAINERD_2, Fault, Pod, Sim};
+use crate::support::{TOKIO, eventually, until};
+
+const ADDRESSES: &str = "/var/lib/cni/networks/pods";
+const WARNINGS: [&str; 10] = [
+    "pod_addresses_stale",
+    "pod_addresses_exhausted",
+    "shims_orphaned",
+    "pod_stop_failing",
+    "pod_stuck_terminating",
+    "name_reserved",
+    "writable_layers_fill_disk",
+    "etcd_near_quota",
+    "etcd_over_quota",
+    "daemon_failing",
+];
+
+fn warnings(node: &Node) -> Vec<Value> {
+    findings(node, "").into_iter().filter(|finding| WARNINGS.iter().any(|code| finding["code"] == *code)).collect()
+}
+
+fn finding(node: &Node, wanted: &str) -> Value {
+    serde_json::from_str(&expect(node, "", &[wanted])).unwrap()
+}
+
+#[track_caller]
+fn assert_says(finding: &Value, words: &str) {
+    assert!(finding["evidence"].as_str().unwrap().contains(words), "no {words:?} in {finding}");
+}
+
+/// Runs the remedy's first command as it is printed.
+fn apply(node: &Node, finding: &Value) {
+    let command = finding["remedy"].as_str().unwrap().split('`').nth(1).unwrap();
+    let command = command.replace("doctor", "doctor --timeout 2m");
+    node.sh(&format!(
+        "mkdir -p /run/bin; ln -sf {} /run/bin/bilgepump; PATH=/run/bin:$PATH; {command}",
+        product().display()
+    ));
+}
+
+/// With a /24, and a CNI whose DEL fails for the pod `stuck` while `/run/refuse` exists.
+fn cluster() -> Cluster {
+    let cluster = Cluster::up("2");
+    cluster.sh("cp -a /usr/lib/cni /run/cni; mv /run/cni/bridge /run/cni/real; mount --bind /run/cni /usr/lib/cni");
+    let refusal = r#"echo '{"code": 999, "msg": "the switch is on fire"}'; exit 1"#;
+    let script = format!(
+        "#!/bin/sh\ncase $CNI_COMMAND$CNI_ARGS\\; in DEL*POD_NAME=stuck\\;*) [ ! -e /run/refuse ] || {{ {refusal}; }};; esac\n\
+         exec /run/cni/real\n"
+    );
+    cluster.write("/run/cni/bridge", &script);
+    cluster.sh("chmod +x /run/cni/bridge; sed -i s,/16,/24, /etc/cni/net.d/10-pods.conflist");
+    cluster.start_runtime("2");
+    cluster
+}
+
+fn a_busy_node_has_no_leftovers(cluster: &Cluster) {
+    let _daemon = run_daemon(cluster, "--retention 0s");
+    cluster.create(&Vec::from_iter((0..12).map(|number| task(&format!("busy-{number}"), "true"))));
+    until("the pods have come and gone", || {
+        assert_eq!(warnings(cluster), [Value::Null; 0]);
+        cluster.count("Succeeded") == 12
+    });
+    cluster.kubectl("delete pods --all --wait=false");
+    assert_eq!(warnings(cluster), [Value::Null; 0]);
+    expect(cluster, "", &["pod_addresses_ok", "shims_ok", "writable_layers_ok", "etcd_quota_ok", "daemon_ok"]);
+}
+
+/// On the usual port, where `doctor` looks for it.
+fn run_daemon(cluster: &Cluster, flags: &str) -> Process {
+    let flags = format!("run --set gc.settle_time=0s --set gc.interval=1s {flags}");
+    Process::spawn(cluster.command(product()).args(flags.split_whitespace()))
+}
+
+fn stale_addresses(cluster: &Cluster) {
+    // Podman's network is none of the runtime's business.
+    cluster.sh(&format!(
+        "mkdir {ADDRESSES}/../podman; for host in {{2..254}}; do for folder in pods podman; do \
+         file={ADDRESSES}/../$folder/10.98.0.$host; [ -e $file ] || printf '%064d\\r\\neth0' $host >$file; done; done"
+    ));
+    cluster.create(&[task("waits", "true")]);
+    until("no pod can start", || cluster.kubectl("describe pod waits").stdout.contains("no IP addresses available"));
+    let found = finding(cluster, &format!("pod_addresses_exhausted {ADDRESSES}"));
+    assert_says(&found, "251 of its 253 addresses are stale");
+    assert_eq!(warnings(cluster).len(), 1);
+
+    let orphan = |id| {
+        format!(
+            "mkdir /run/{id}; cd /run/{id}; echo {{}} >config.json; TTRPC_ADDRESS={SOCKET}.ttrpc \
+         containerd-shim-runc-v2 -namespace k8s.io -id {id} -address {SOCKET} start >/dev/null 2>&1"
+        )
+    };
+    (0..40).for_each(|number| drop(cluster.sh(&orphan(format!("orphan-{number}")))));
+    let shims = finding(cluster, "shims_orphaned");
+    assert_says(&shims, "40 shims without a sandbox hold ");
+    assert_says(&shims, "MiB of memory");
+
+    cluster.stop("kubelet");
+    [found, shims].iter().for_each(|finding| apply(cluster, finding));
+    cluster.start("kubelet", &[]);
+    cluster.await_phase("waits", "Succeeded");
+    assert_eq!(cluster.sh(&format!("ls {ADDRESSES}/../podman | wc -l")).trim(), "253");
+    assert_says(&finding(cluster, "shims_ok"), "none is left over");
+    assert!(cluster.runs("stuck") && cluster.starts()["stuck.main"] == 1);
+}
+
+fn a_cni_that_cannot_delete(cluster: &Cluster) {
+    cluster.write("/run/refuse", "");
+    cluster.kubectl("delete pod stuck --wait=false");
+    assert_says(&finding(cluster, "pod_stop_failing default/stuck"), "the switch is on fire");
+
+    // As under systemd.
+    cluster.stop("kubelet");
+    cluster.sh("openssl rand -hex 16 >/etc/machine-id");
+    cluster.start_service("journal", "/lib/systemd/systemd-journald");
+    until("the journal listens", || cluster.path("/run/systemd/journal/stdout").exists());
+    cluster.start_service("kubelet-in-the-journal", "systemd-cat service kubelet");
+    assert_says(&finding(cluster, "pod_stop_failing default/stuck"), "the switch is on fire");
+    cluster.sh("rm /run/refuse");
+    until("the pod has gone", || cluster.get("pod stuck").is_null());
+    cluster.stop("kubelet-in-the-journal");
+    cluster.start("kubelet", &[]);
+}
+
+fn a_step_of_the_clock(cluster: &Cluster) {
+    let records = || {
+        cluster.cri().containers().unwrap().into_iter().filter(|it| it.labels["io.kubernetes.pod.name"] == "stepped")
+    };
+    cluster.release("end");
+    until("it has restarted", || cluster.starts()["stepped.main"] == 2 && records().count() == 2);
+    let [first, second] =
+        [0, 1].map(|attempt| records().find(|it| it.metadata.as_ref().unwrap().attempt == attempt).unwrap().id);
+    cluster.stop("kubelet");
+    cluster.stop_runtime();
+    let path = format!("/var/lib/containerd/io.containerd.grpc.v1.cri/containers/{first}/status");
+    let mut status: Value = serde_json::from_str(&cluster.read(&path)).unwrap();
+    status["CreatedAt"] = json!(status["CreatedAt"].as_i64().unwrap() + 3_600_000_000_000);
+    cluster.write(&path, &status.to_string());
+    cluster.start_runtime("2");
+    cluster.start("kubelet", &[]);
+    until("kubelet is refused", || cluster.service("kubelet", |it| it.log()).contains("is reserved for"));
+
+    let found = finding(cluster, "name_reserved default/stepped");
+    assert_says(&found, &format!("a name that is reserved for {second}"));
+    assert_eq!(cluster.bilgepump("doctor --items name_reserved").ok().stdout, format!("{first}\n"));
+    // The call that `crictl rm` makes.
+    TOKIO
+        .block_on(cluster.cri().client().remove_container(v1::RemoveContainerRequest { container_id: first }))
+        .unwrap();
+    cluster.release("end");
+    until("it restarts again", || cluster.starts()["stepped.main"] >= 3);
+}
+
+#[test]
+#[ignore = "real node"]
+fn addresses_shims_a_failing_cni_and_a_reserved_name_are_named_and_their_remedies_work() {
+    let cluster = cluster();
+    a_busy_node_has_no_leftovers(&cluster);
+    let stepped = container("main", &format!("{}; rm /host/end", wait_for("end")));
+    cluster.create(&[task("stuck", &wait_for("never")), pod("stepped", "Always", &[stepped])]);
+    until("both run", || cluster.count("Running") == 2 && cluster.cri().sandboxes().unwrap().len() == 2);
+    stale_addresses(&cluster);
+    a_cni_that_cannot_delete(&cluster);
+    a_step_of_the_clock(&cluster);
+    assert_eq!(warnings(&cluster), [Value::Null; 0]);
+}
+
+fn writable_layers(cluster: &Cluster) {
+    let mut writer = task("writer", "head -c 60000000 /dev/zero >/tmp/scratch");
+    writer["metadata"]["labels"] = json!({"tekton.dev/pipelineRun": "build"});
+    cluster.create(&[writer]);
+    cluster.await_dead("writer");
+    let fill_to = |percent: u32| {
+        cluster.sh(&format!(
+            "mount -o remount,size=$(($(df --output=used /var/lib | tail -1) * 100 / {percent}))k /var/lib"
+        ))
+    };
+    fill_to(80);
+    assert_says(&finding(cluster, "writable_layers_ok"), "% full");
+    fill_to(87);
+    let found = ["1.6", "1.7", "2"].map(|version| {
+        cluster.start_runtime(version);
+        let found = finding(cluster, "writable_layers_fill_disk");
+        assert_says(&found, "the most is of pipelinerun/build in default (57.2 MiB)");
+        found
+    });
+    // The sweep is for what has ended long enough ago, and no younger pod is needed.
+    cluster.create(&[task("younger", "true")]);
+    cluster.await_dead("younger");
+    let last = eventually("the younger pod is seen", || {
+        Some(finding(cluster, "writable_layers_fill_disk")).filter(|it| it["remedy"] != found[2]["remedy"])
+    });
+    apply(cluster, &last);
+    assert!(cluster.cri().records_of("writer").is_empty() && !cluster.cri().records_of("younger").is_empty());
+    finding(cluster, "writable_layers_ok");
+    fill_to(10);
+}
+
+fn an_etcd_past_its_quota(cluster: &Cluster) {
+    cluster.start("store", &["--quota-backend-bytes=8388608"]);
+    let write = |name: &str| cluster.try_kubectl(&format!("create configmap {name}-{}", fastrand::u32(..)), "");
+    until("etcd is back", || write("before").code == Some(0));
+    cluster.sh("while head -c 1000000 /dev/zero | etcdctl put /filler; do :; done");
+    write("refused").says("database space exceeded");
+    let found = finding(cluster, "etcd_over_quota 127.0.0.1:2379");
+    assert_says(&found, "of a quota of 8.0 MiB");
+    assert_eq!(found["severity"], "failure");
+
+    let commands = Vec::from_iter(found["remedy"].as_str().unwrap().split('`').skip(1).step_by(2));
+    let [compact, status, defrag, disarm] = commands[..] else { panic!("{commands:?}") };
+    let revision = cluster.sh(&format!(r#"{status} | awk '/"Revision"/ {{printf $3}}'"#));
+    cluster.sh(&[&compact.replace("REVISION", &revision), defrag, disarm].join(";"));
+    write("after").ok();
+    finding(cluster, "etcd_quota_ok");
+}
+
+#[test]
+#[ignore = "real node"]
+fn a_disk_full_of_dead_layers_and_an_etcd_past_its_quota_are_named_and_their_remedies_work() {
+    let cluster = Cluster::up("1.6");
+    writable_layers(&cluster);
+    an_etcd_past_its_quota(&cluster);
+}
+
+fn doctor(sim: &Sim, flags: &str) -> String {
+    sim.bilgepump(&format!("doctor --resolver 127.0.0.1:0 {flags}")).stdout
+}
+
+#[test]
+fn what_the_daemon_keeps_failing_at_is_named_with_its_cause_until_it_works() {
+    let sim = Sim::new(CONTAINERD_2);
+    sim.world().add("busy", Pod::old());
+    sim.world().hook = Some(Box::new(|_, call| {
+        (call.name == "RemoveContainer").then(|| Fault::Fail(Status::unknown("device or resource busy")))
+    }));
+    std::fs::write(sim.path("state"), "").unwrap();
+    let mut daemon = sim.daemon("");
+    let flags = format!("--set metrics.listen={}", daemon.http.address);
+    let doctor = || doctor(&sim, &flags);
+    let said =
+        eventually("the removal is named", || Some(doctor()).filter(|said| said.contains("cannot remove batch/busy")));
+    for words in
+        ["device or resource busy", "state_dir: cannot write the journal", "state_dir_unusable", "is not a folder"]
+    {
+        assert!(said.contains(words), "no {words:?} in {said}");
+    }
+
+    std::fs::remove_file(sim.path("state")).unwrap();
+    sim.world().hook = None;
+    until("all is well", || doctor().contains("daemon_ok"));
+    {
+        let mut world = sim.world();
+        world.watch_refusal = Some(429);
+        world.watch_generation += 1;
+    }
+    until("the watch is named", || doctor().contains("api: cannot follow this node's pods"));
+    daemon.process.signal(Signal::SIGSTOP);
+    assert!(doctor().contains("daemon_stalled"));
+}
+
+#[test]
+fn a_deletion_is_stuck_only_once_it_is_overdue() {
+    let sim = Sim::new(CONTAINERD_2);
+    for (name, minutes) in [("leaving", 1), ("overdue", 3)] {
+        sim.world().add(name, Pod::live());
+        let due = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(minutes);
+        sim.world().modify(name, |pod| pod["metadata"]["deletionTimestamp"] = json!(due));
+    }
+    let said = doctor(&sim, "");
+    assert!(said.contains("batch/overdue: it is Terminating, 3m overdue") && !said.contains("leaving"), "{said}");
+    assert!(!sim.world().was_touched());
+}
+
+/// Each of these would be waited for far longer than the test waits for anything.
+#[test]
+fn doctor_ends_by_its_own_deadline_whichever_call_hangs() {
+    let sim = Sim::new(CONTAINERD_2);
+    sim.configure("runtime.timeout = '24h'");
+    sim.world().add("job", Pod::young());
+    sim.world().hook = Some(Box::new(|_, call| (call.name != "Version").then_some(Fault::Hang)));
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = silent.local_addr().unwrap();
+    let kubeconfig = json!({
+        "current-context": "silent",
+        "contexts": [{"name": "silent", "context": {"cluster": "silent"}}],
+        "clusters": [{"name": "silent", "cluster": {"server": format!("http://{address}")}}],
+    });
+    std::fs::write(sim.path("kubeconfig"), kubeconfig.to_string()).unwrap();
+    let arguments =
+        format!("doctor --resolver 127.0.0.1:0 --set metrics.listen={address} --set kubelet.config=/absent");
+    let said = run(&mut sim.command_of(&product(), &arguments)).exits(1).stdout;
+    for code in ["list_unknown", "network_unknown", "api_unreachable", "daemon_stalled"] {
+        let line = said.lines().find(|line| line.contains(code)).unwrap_or_else(|| panic!("no {code} in {said}"));
+        let waited: u32 =
+            line.rsplit_once("no answer in ").map_or(0, |(_, time)| time.trim_end_matches('s').parse().unwrap());
+        assert!(waited <= 6, "{line}");
+    }
+}
