@@ -23,6 +23,7 @@ pub struct Metadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
+    pub resource_version: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Vec<Owner>,

@@ -2,9 +2,12 @@
 
 use std::io::Write;
 use std::net::{AddrParseError, IpAddr, SocketAddr};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use bilgepump_common::exit::FELL_SHORT;
+use bilgepump_common::output::say;
 use serde_json::json;
 
 use super::output::{Out, Shortcomings};
@@ -21,7 +24,7 @@ pub struct Request {
     /// How long it may take; what has not answered by then is a finding
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
     timeout: Duration,
-    /// Print only the files, processes or records of the findings with this code, one to a line
+    /// Print only the files, processes or records of the findings with this code, one to a line; with none it exits 1
     #[arg(long, value_name = "CODE")]
     items: Option<Code>,
 }
@@ -30,12 +33,33 @@ fn resolver(text: &str) -> Result<SocketAddr, AddrParseError> {
     text.parse().or_else(|_| text.parse().map(|ip: IpAddr| (ip, 53).into()))
 }
 
+/// Ends the process just before `timeout`, unless the result is dropped by then. A read of a stalled disk holds up
+/// the thread that keeps every other deadline.
+fn end_after(timeout: Duration) -> mpsc::Sender<()> {
+    let (running, ended) = mpsc::channel();
+    std::thread::spawn(move || {
+        if ended.recv_timeout(timeout.mul_f64(0.98)) == Err(RecvTimeoutError::Timeout) {
+            say(
+                "error: a read of the settings, of kubelet's files or of /proc has stalled; look for a disk or a mount that hangs",
+            );
+            std::process::exit(FELL_SHORT.into());
+        }
+    });
+    running
+}
+
 pub async fn run(sources: &Sources, access: Access, request: &Request, out: &mut Out) -> Result<Shortcomings> {
+    let watchdog = end_after(request.timeout);
     let Diagnosis { node, findings } =
         doctor::examine(&sources.read(), &access, request.resolver, request.timeout).await;
+    drop(watchdog);
     if let Some(code) = request.items {
-        let mut items = findings.iter().filter(|finding| finding.code == code).flat_map(|finding| &finding.items);
-        items.try_for_each(|item| writeln!(out, "{item}"))?;
+        let items = Vec::from_iter(findings.iter().filter(|it| it.code == code).flat_map(|finding| &finding.items));
+        ensure!(
+            !items.is_empty(),
+            "{code} has no items now; without --items, `doctor` says what it finds and what to do"
+        );
+        items.iter().try_for_each(|item| writeln!(out, "{item}"))?;
         return Ok(Vec::new());
     }
     let failures = findings.iter().filter(|finding| finding.severity == Severity::Failure).count();

@@ -1,5 +1,6 @@
 //! `rollout`, which `helm test` runs: for each node, that its agent is ready or why not.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -28,12 +29,16 @@ pub async fn run(access: Access, namespace: &str, release: &str, out: &mut Out) 
     let rollout = Rollout { daemon_sets, warnings: api.list(&events, &format!("fieldSelector={WARNINGS}")).await? };
     let nodes: Vec<Node> = api.list("/api/v1/nodes", "").await?;
 
+    // Of a node's several pods, one that is ready comes last, and so stays.
+    pods.sort_by_key(is_ready);
+    let by_node: HashMap<&str, &Pod> = pods.iter().map(|pod| (pod.node(), pod)).collect();
+    let no_pod = rollout.why_no_pod().map_or("no agent".into(), |why| format!("no agent, and {why}"));
     let row = async |Node { metadata, .. }: &Node| {
-        let verdict = match pods.iter().filter(|pod| pod.node() == metadata.name).max_by_key(|pod| is_ready(pod)) {
+        let verdict = match by_node.get(&*metadata.name) {
             Some(pod) if is_ready(pod) => "ready".into(),
             Some(pod) if pod.agent_runs() => why_not_ready(pod).await,
             Some(pod) => rollout.why_not_running(pod),
-            None => rollout.why_no_pod().map_or("no agent".into(), |why| format!("no agent, and {why}")),
+            None => no_pod.clone(),
         };
         [metadata.name.clone(), verdict]
     };
@@ -41,7 +46,7 @@ pub async fn run(access: Access, namespace: &str, release: &str, out: &mut Out) 
     out.table(["NODE", "AGENT"], rows.iter().cloned())?;
 
     let wanted: u64 = rollout.daemon_sets.iter().map(|set| set.status.desired_number_scheduled).sum();
-    let ready = rows.iter().filter(|[_, verdict]| verdict == "ready").count();
+    let ready = nodes.iter().filter(|node| by_node.get(&*node.metadata.name).is_some_and(|pod| is_ready(pod))).count();
     Ok(match wanted as usize {
         0 => vec!["no node is meant to have an agent; check the chart's nodeSelector and affinity".into()],
         wanted if ready < wanted => vec![format!("{ready} of {} are ready", count(wanted, "agent"))],

@@ -19,6 +19,7 @@ pub struct NodeInfo {
     pub memory: Option<u64>,
     pub internal_ip: Option<IpAddr>,
     pub addresses: Vec<IpAddr>,
+    pub pod_cidrs: Vec<String>,
     pub kubelet_port: Option<u16>,
     pub conditions: Vec<NodeCondition>,
 }
@@ -38,6 +39,7 @@ pub struct NodeCondition {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct WireNode {
+    spec: Value,
     status: Status,
 }
 
@@ -61,7 +63,8 @@ impl Api {
     pub async fn node_info(&self) -> Result<NodeInfo> {
         let request = http::Request::get(format!("/api/v1/nodes/{}?resourceVersion=0", self.node)).body(Vec::new())?;
         let reply = answered(self.client.request::<WireNode>(request)).await;
-        let status = reply.with_context(|| format!("cannot get node {} at {}", self.node, self.server))?.status;
+        let WireNode { spec, status } =
+            reply.with_context(|| format!("cannot get node {} at {}", self.node, self.server))?;
         let allocatable = |resource: &str| quantity(status.allocatable.get(resource)?);
         let internal = status.addresses.iter().find(|address| address.r#type == "InternalIP");
         Ok(NodeInfo {
@@ -69,6 +72,7 @@ impl Api {
             memory: allocatable("memory"),
             internal_ip: internal.and_then(|internal| internal.address.parse().ok()),
             addresses: status.addresses.iter().filter_map(|address| address.address.parse().ok()).collect(),
+            pod_cidrs: Vec::deserialize(&spec["podCIDRs"]).unwrap_or_default(),
             kubelet_port: u16::deserialize(&status.daemon_endpoints["kubeletEndpoint"]["Port"])
                 .ok()
                 .filter(|&port| port > 0),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use k8s_cri::v1;
+use serde_json::Value;
 
 use super::decode;
 use super::error::{Error, ErrorKind};
@@ -81,6 +82,16 @@ impl Runtime {
         let mut conditions = reply.into_inner().status.into_iter().flat_map(|status| status.conditions);
         let network = self.required(CALL, conditions.find(|condition| condition.r#type == "NetworkReady"))?;
         Ok(Condition { holds: network.status, message: format!("{}: {}", network.reason, network.message) })
+    }
+
+    /// The CNI configs that containerd has loaded, as a list. Other runtimes do not tell.
+    pub async fn cni_configs(&self) -> Result<Option<Value>, Error> {
+        let reply = self
+            .within(self.limits.quick(), "Status", self.client().status(v1::StatusRequest { verbose: true }))
+            .await?;
+        let loaded = reply.get_ref().info.get("cniconfig").and_then(|json| serde_json::from_str::<Value>(json).ok());
+        let source = |network: &Value| serde_json::from_str::<Value>(network["Config"]["Source"].as_str()?).ok();
+        Ok(loaded.map(|loaded| loaded["Networks"].as_array().into_iter().flatten().filter_map(source).collect()))
     }
 
     /// A folder on the filesystem that kubelet calls imagefs.

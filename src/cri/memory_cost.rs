@@ -84,7 +84,7 @@ mod tests {
             ("containerd", "1.7.24", &[(3, 0, 138), (0, 0, 41), (3, 250_000, 1833)]),
             // The last is from 2,000 pods beside a real kubelet.
             ("containerd", "2.1.9", &[(3, 0, 178), (0, 0, 51), (3, 250_000, 3945), (3, 0, 139)]),
-            // The last two are from beside a real kubelet.
+            // The last two are the growth over 100 pods, with their files in /run.
             (
                 "cri-o",
                 "1.34.11",

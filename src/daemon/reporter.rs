@@ -42,6 +42,7 @@ pub struct Reporter {
     pressure: PressureState,
     condition: watch::Sender<Option<ListPressure>>,
     api_failures: u64,
+    journal_failed_at: Option<Instant>,
     said: Reminders,
 }
 
@@ -80,6 +81,7 @@ impl Reporter {
             pressure: PressureState::default(),
             condition: watch::Sender::default(),
             api_failures: 0,
+            journal_failed_at: None,
             said: Reminders::default(),
         }
     }
@@ -112,15 +114,7 @@ impl Reporter {
         self.metrics.record_pass(pass, took, readiness.is_ok() && gap.is_none());
         self.tenants.post_due(config);
         set_flag(&self.metrics.collecting, config.collects());
-        self.errors.record(Cause::Runtime, LIST, None::<&str>);
-        self.errors.record(Cause::Incomplete, "list every record", gap.as_ref());
-        self.errors.remember(Cause::Api, "prove that pods have finished", readiness.as_ref().err());
-        let failing = OnceCell::new();
-        let still_due = || -> HashSet<String> {
-            let due = pass.plan.with(Decision::Keep(Keep::BackingOff)).map(|verdict| &*verdict.pod.name);
-            due.chain(pass.plan.removals.iter().map(Removal::pod)).map(removal).collect()
-        };
-        self.errors.retain(Cause::Removal, |task| failing.get_or_init(still_due).contains(task));
+        self.record_failures(pass, readiness.as_ref().err());
         if self.ready.send_replace(readiness.clone()).is_err() && readiness.is_ok() {
             let runtime = pass.runtime.identity();
             info!(
@@ -181,6 +175,22 @@ impl Reporter {
         }
     }
 
+    fn record_failures(&mut self, pass: &Pass, no_proof: Option<&String>) {
+        self.errors.record(Cause::Runtime, LIST, None::<&str>);
+        self.errors.record(Cause::Incomplete, "list every record", pass.inventory.gap());
+        self.errors.remember(Cause::Api, "prove that pods have finished", no_proof);
+        // On a quiet node, no later write may come to show that it works again.
+        if self.journal_failed_at.take_if(|at| at.elapsed() > Duration::from_mins(10)).is_some() {
+            self.errors.record(Cause::StateDir, JOURNAL, None::<&str>);
+        }
+        let failing = OnceCell::new();
+        let still_due = || -> HashSet<String> {
+            let due = pass.plan.with(Decision::Keep(Keep::BackingOff)).map(|verdict| &*verdict.pod.name);
+            due.chain(pass.plan.removals.iter().map(Removal::pod)).map(removal).collect()
+        };
+        self.errors.retain(Cause::Removal, |task| failing.get_or_init(still_due).contains(task));
+    }
+
     pub fn list_pressure(&mut self, seen: Option<ListPressure>, config: &Config) {
         let pressure = self.pressure.next(seen, config.node_condition.delay, Instant::now());
         self.condition.send_replace(pressure.filter(|_| config.node_condition.enabled));
@@ -196,6 +206,7 @@ impl Reporter {
     pub fn state_dir(&mut self, error: Option<io::Error>) {
         let Some(error) = error else { return };
         self.errors.record(Cause::StateDir, JOURNAL, Some(&error));
+        self.journal_failed_at = Some(Instant::now());
         if let Some(error) = self.said.state_dir.due(Some(error)) {
             warn!(%error, "cannot write the journal; removals go on without it");
         }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::deadline::Deadline;
 use super::finding::{Code, Finding};
+use super::leftovers::all as leftovers;
 use super::observe::{ask_api, ask_runtime};
-use super::{agent, conditions, control_plane, daemon, etcd_quota, headroom, leftovers, metrics_path, oom, slots};
+use super::{agent, conditions, control_plane, daemon, etcd_quota, headroom, metrics_path, oom, slots};
 use crate::clock;
 use crate::config::Layers;
 use crate::contract::wrong_runtime;
@@ -44,7 +45,7 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
             last.bound(async { Ok(control_plane::observe(host, listed, etcd.as_ref()).await) }),
             etcd_quota::check(host, etcd.as_ref(), last),
             metrics_path::check(access.node_name(&kubelet), &node, &kubelet, resolver, last),
-            leftovers::check(listed, pods, &kubelet, config, last),
+            leftovers::check(listed, pods, &node, &kubelet, config, last),
             last.bound(wrong),
         );
         // What another runtime does not know is no leftover.

@@ -56,11 +56,11 @@ codes! {
     NetworkUnknown, Unknown, "Get the runtime to answer.";
 
     PodAddressesOk, Ok;
-    PodAddressesStale, Warning, "Stop kubelet, so that no pod is starting. Run `bilgepump doctor --items pod_addresses_stale | xargs -r rm`, and start kubelet.";
-    PodAddressesExhausted, Failure, "Stop kubelet, so that no pod is starting. Run `bilgepump doctor --items pod_addresses_exhausted | xargs -r rm`, and start kubelet.";
+    PodAddressesStale, Warning;
+    PodAddressesExhausted, Failure;
     PodAddressesUnknown, Unknown, "Run this as root on the host.";
     ShimsOk, Ok;
-    ShimsOrphaned, Warning, "Stop kubelet, so that no pod is starting. Run `bilgepump doctor --items shims_orphaned | xargs -r kill -KILL`, and start kubelet. That spares a shim that runs a process; `ctr -n k8s.io tasks ls` shows those.";
+    ShimsOrphaned, Warning;
     ShimsUnknown, Unknown, "Run this as root on the host.";
     PodStopFailing, Warning, "Mend what the error names, most often the CNI plugin, and kubelet finishes the pod by itself. Deleting the pod by force would leave its sandbox and its address behind.";
     PodStuckTerminating, Warning, "`kubectl describe pod` has kubelet's error, as FailedKillPod. If there is none, look for a process or a CNI plugin that hangs, or a volume that cannot be unmounted.";

@@ -7,9 +7,9 @@ use super::policy::Decision;
 use crate::model::{Keep, MemoryCost, Phase, Pod};
 
 /// For each container and each sandbox, which kubelet lists every second. The runtime's memory comes on top.
-const RECORD: Cost = Cost { millicores: 0.03, memory_bytes: 15_000 };
+const RECORD: Cost = Cost { millicores: 0.045, memory_bytes: 14_000 };
 /// What kubelet holds and does for a finished pod that has no records.
-const POD_OBJECT: Cost = Cost { millicores: 0.03, memory_bytes: 60_000 };
+const POD_OBJECT: Cost = Cost { millicores: 0.016, memory_bytes: 67_000 };
 
 fn times(cost: Cost, count: usize) -> Cost {
     Cost { millicores: cost.millicores * count as f64, memory_bytes: cost.memory_bytes * count as u64 }

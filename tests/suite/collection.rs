@@ -283,3 +283,14 @@ fn a_sweep_that_leaves_a_pod_due_does_not_claim_success() {
     note.lock().unwrap();
     sim.bilgepump("sweep").exits(1).says("1 pod still due");
 }
+
+#[test]
+fn a_runtime_that_becomes_slow_to_answer_does_not_end_a_sweep() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add("job", Pod::old());
+    // A first connection gets three seconds.
+    sim.world().hook = Some(Box::new(|world, call| {
+        (call.name == "Version" && world.was_touched()).then_some(Fault::Slow(std::time::Duration::from_secs(4)))
+    }));
+    sim.bilgepump("sweep").ok().says("Removed 1 pod");
+}

@@ -105,6 +105,13 @@ fn stale_addresses(cluster: &Cluster) {
     assert_says(&shims, "40 shims without a sandbox hold ");
     assert_says(&shims, "MiB of memory");
 
+    // Any of them might be a starting pod's.
+    cluster.bilgepump("doctor --items pod_addresses_exhausted").exits(1).says("has no items now");
+    cluster.sh(&format!("touch -d -6min {ADDRESSES}/10.98.0.254"));
+    assert_eq!(
+        cluster.bilgepump("doctor --items pod_addresses_exhausted").ok().stdout,
+        format!("{ADDRESSES}/10.98.0.254\n")
+    );
     cluster.stop("kubelet");
     [found, shims].iter().for_each(|finding| apply(cluster, finding));
     cluster.start("kubelet", &[]);
@@ -305,4 +312,12 @@ fn doctor_ends_by_its_own_deadline_whichever_call_hangs() {
             line.rsplit_once("no answer in ").map_or(0, |(_, time)| time.trim_end_matches('s').parse().unwrap());
         assert!(waited <= 6, "{line}");
     }
+}
+
+#[test]
+fn doctor_ends_even_if_a_file_never_answers() {
+    let sim = Sim::new(CONTAINERD_2);
+    nix::unistd::mkfifo(&sim.path("stalled"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let _writer = std::fs::File::options().read(true).write(true).open(sim.path("stalled")).unwrap();
+    run(&mut sim.command_of(&product(), "doctor --timeout 1s --config stalled")).exits(1).says("has stalled");
 }

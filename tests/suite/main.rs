@@ -18,6 +18,7 @@ mod disk;
 mod doctor;
 mod dry_run;
 mod early_removal;
+mod estimate;
 mod fairness;
 mod faults;
 mod fleet;

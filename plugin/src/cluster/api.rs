@@ -150,8 +150,18 @@ impl Api {
 
     /// Sets annotations, and takes away those that are null. The UID keeps them off a later pod of the same name.
     pub async fn annotate(&self, pod: &Metadata, annotations: Value) -> Result<()> {
-        let (path, patch) = (pod.pod_path(), json!({"metadata": {"uid": pod.uid, "annotations": annotations}}));
-        let patched = in_time(self.send(Method::PATCH, &path, "", patch.to_string())).await;
+        self.patch(pod, json!({"uid": pod.uid, "annotations": annotations})).await
+    }
+
+    /// The same, unless the pod has changed since it was read.
+    pub async fn annotate_unless_changed(&self, pod: &Metadata, annotations: Value) -> Result<()> {
+        self.patch(pod, json!({"uid": pod.uid, "resourceVersion": pod.resource_version, "annotations": annotations}))
+            .await
+    }
+
+    async fn patch(&self, pod: &Metadata, metadata: Value) -> Result<()> {
+        let patched =
+            in_time(self.send(Method::PATCH, &pod.pod_path(), "", json!({"metadata": metadata}).to_string())).await;
         patched.map(drop).with_context(|| format!("cannot annotate the pod {}/{}", pod.namespace, pod.name))
     }
 

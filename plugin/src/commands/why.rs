@@ -22,7 +22,10 @@ pub async fn run(fleet: &Fleet, request: &PodRequest) -> Result<Shortcomings> {
         What::Pod(name) => of_pod(fleet, &subject.namespace, name, request).await,
         What::Run(run) => of_run(fleet, &subject.namespace, run, request).await,
     };
-    answered.inspect_err(|error| is_forbidden(error).then(|| tenant::advise("why", &subject)).unwrap_or_default())
+    if answered.as_ref().is_err_and(is_forbidden) {
+        tenant::advise("why", &subject);
+    }
+    answered
 }
 
 async fn of_pod(fleet: &Fleet, namespace: &str, pod: &str, request: &PodRequest) -> Result<Shortcomings> {

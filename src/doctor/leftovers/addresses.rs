@@ -8,19 +8,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ipnet::Ipv4Net;
 use serde_json::Value;
 
-use super::unclaimed::Claims;
+use super::unclaimed::{Claims, LONGEST_START};
+use crate::cri::Runtime;
 use crate::doctor::deadline::Deadline;
 use crate::doctor::finding::{Code, Finding};
 use crate::file;
 use crate::node::in_a_pod;
 
-/// Where most runtimes read their CNI config, and where k3s and RKE2 do.
-const CONFIG_FOLDERS: [&str; 3] =
-    ["/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d", "/var/lib/rancher/rke2/agent/etc/cni/net.d"];
+const CONFIG_FOLDER: &str = "/etc/cni/net.d";
 const DATA_FOLDER: &str = "/var/lib/cni/networks";
 
 struct Network {
@@ -37,36 +36,47 @@ struct Address {
     age: Duration,
 }
 
-pub async fn check(claims: &Claims<'_>, deadline: Deadline) -> Vec<Finding> {
-    if in_a_pod() {
-        return vec![Code::PodAddressesUnknown.because("this pod cannot see the CNI's files")];
-    }
-    let mut networks = match deadline.bound_blocking(read_networks).await {
-        Ok(networks) => networks,
-        Err(error) => return vec![Code::PodAddressesUnknown.failed(&error)],
-    };
-    networks.retain(|network| network.is_configured || network.addresses.iter().any(|it| claims.has(&it.sandbox)));
-    let judge = |Network { folder, addresses, is_full, .. }: &Network| {
+/// `pod_cidrs` are the Node's, which flannel and others take in place of a subnet of their own.
+pub async fn check(
+    runtime: &Runtime,
+    claims: &Claims<'_>,
+    pod_cidrs: &[String],
+    deadline: Deadline,
+) -> Result<Vec<Finding>> {
+    ensure!(!in_a_pod(), "this pod cannot see the CNI's files");
+    let (loaded, pod_cidrs) = (deadline.bound(async { Ok(runtime.cni_configs().await?) }).await?, pod_cidrs.to_vec());
+    let read = move || read_networks(&loaded.or_else(first_config).unwrap_or_default(), &pod_cidrs);
+    let judge = |Network { folder, is_configured, addresses, is_full }: &Network| {
+        let is_in_use = addresses.iter().any(|address| claims.has(&address.sandbox));
         let stale = claims.unclaimed(addresses, |address| (&address.sandbox, address.age));
         let held = format!("{} of its {} addresses are stale", stale.len(), addresses.len());
-        let finding = match (stale.len(), is_full) {
-            (0, _) => Code::PodAddressesOk.because(held),
-            (_, false) => Code::PodAddressesStale.because(format!("{held}: their sandboxes do not exist")),
-            (_, true) => Code::PodAddressesExhausted
-                .because(format!("{held}: their sandboxes do not exist, and no address is left for a new pod")),
+        let files = stale.iter().map(|it| (folder.join(it.ip.to_string()).display().to_string(), it.age)).collect();
+        let finding = match is_full {
+            _ if !is_in_use && !is_configured => return None,
+            _ if stale.is_empty() => Code::PodAddressesOk.because(held),
+            _ if !is_in_use && !claims.is_confirmed => Code::PodAddressesUnknown
+                .because(format!("{held}, unless this runtime is not kubelet's, which only the API server can tell")),
+            false => claims.with_remedy(
+                Code::PodAddressesStale.because(format!("{held}: their sandboxes do not exist")),
+                files,
+                "rm",
+            ),
+            true => {
+                let evidence = format!("{held}: their sandboxes do not exist, and no address is left for a new pod");
+                claims.with_remedy(Code::PodAddressesExhausted.because(evidence), files, "rm")
+            }
         };
-        let files = stale.iter().map(|address| folder.join(address.ip.to_string()).display().to_string());
-        finding.about(&folder.display().to_string()).with_items(files)
+        Some(finding.about(&folder.display().to_string()))
     };
-    networks.iter().map(judge).collect()
+    Ok(deadline.bound_blocking(read).await?.iter().filter_map(judge).collect())
 }
 
-fn read_networks() -> Result<Vec<Network>> {
-    let configs: Value = CONFIG_FOLDERS.iter().filter_map(|folder| first_config(folder.as_ref())).collect();
-    let subnets: Vec<Ipv4Net> = values_of(&configs, "subnet").iter().filter_map(|it| it.parse().ok()).collect();
-    let names = values_of(&configs, "name");
+fn read_networks(config: &Value, pod_cidrs: &[String]) -> Result<Vec<Network>> {
+    let subnets = values_of(config, "subnet").into_iter().chain(pod_cidrs.iter().map(String::as_str));
+    let subnets: Vec<Ipv4Net> = subnets.filter_map(|subnet| subnet.parse().ok()).collect();
+    let names = values_of(config, "name");
     let mut networks = Vec::new();
-    for parent in values_of(&configs, "dataDir").into_iter().chain([DATA_FOLDER]).collect::<BTreeSet<_>>() {
+    for parent in values_of(config, "dataDir").into_iter().chain([DATA_FOLDER]).collect::<BTreeSet<_>>() {
         for folder in entries(parent.as_ref())?.into_iter().filter(|path| path.is_dir()) {
             let addresses: Vec<Address> = entries(&folder)?.iter().filter_map(|path| read_address(path)).collect();
             // The gateway takes one.
@@ -90,11 +100,14 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     paths.map(Vec::from_iter).map_err(file::naming(folder))
 }
 
-/// A runtime uses only the first.
-fn first_config(folder: &Path) -> Option<Value> {
+/// For a runtime that does not tell which it has loaded.
+fn first_config() -> Option<Value> {
     let is_config =
         |path: &PathBuf| path.extension().is_some_and(|it| it == "conf" || it == "conflist" || it == "json");
-    serde_json::from_slice(&file::read(&entries(folder).ok()?.into_iter().find(is_config)?, 1 << 20).ok()?).ok()
+    serde_json::from_slice(
+        &file::read(&entries(CONFIG_FOLDER.as_ref()).ok()?.into_iter().find(is_config)?, 1 << 20).ok()?,
+    )
+    .ok()
 }
 
 /// At any depth, since a plugin such as Multus holds the configs of others.
@@ -109,7 +122,7 @@ fn read_address(path: &Path) -> Option<Address> {
     let ip = path.file_name()?.to_str()?.parse().ok()?;
     let text = file::read(path, 4096).ok()?;
     let sandbox = String::from_utf8_lossy(&text).lines().next().unwrap_or_default().trim().to_owned();
-    // A file from before the clock was set back is as old as any.
-    let age = path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or(Duration::MAX);
+    // A file from before the clock was set back has no known age, and counts as young.
+    let age = path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or(LONGEST_START);
     Some(Address { ip, sandbox, age })
 }

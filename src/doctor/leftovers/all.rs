@@ -2,6 +2,7 @@
 
 use super::unclaimed::Claims;
 use super::{addresses, layers, names, shims, stops};
+use crate::cluster::NodeInfo;
 use crate::config::Config;
 use crate::cri::Runtime;
 use crate::doctor::deadline::Deadline;
@@ -12,6 +13,7 @@ use crate::model::{ApiPods, Inventory};
 pub async fn check(
     listed: Option<(&Runtime, &Inventory)>,
     api: Option<&ApiPods>,
+    node: &NodeInfo,
     kubelet: &Kubelet,
     config: &Config,
     deadline: Deadline,
@@ -21,12 +23,13 @@ pub async fn check(
         return vec![Code::LeftoversUnknown.because("the runtime has not listed all of its records")];
     };
     let claims = Claims::new(inventory, api, kubelet.is_running());
-    let (mut findings, shims, stops, layers) = tokio::join!(
-        addresses::check(&claims, deadline),
+    let (addresses, shims, stops, layers) = tokio::join!(
+        addresses::check(runtime, &claims, &node.pod_cidrs, deadline),
         shims::check(runtime, &claims, deadline),
         stops::check(inventory, api, kubelet, deadline),
         deadline.bound(layers::check(runtime, inventory, api, config, deadline)),
     );
+    let mut findings = addresses.unwrap_or_else(|error| vec![Code::PodAddressesUnknown.failed(&error)]);
     findings.extend(shims);
     findings.extend(stops);
     findings.extend(names::check(inventory, api));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::clock;
-use crate::config::Config;
+use crate::config::{Config, ProofMode};
 use crate::cri::Runtime;
 use crate::doctor::deadline::Deadline;
 use crate::doctor::finding::{Code, Finding, percent};
@@ -70,29 +70,32 @@ pub async fn check(
     owners.sort_by_key(|(owner, held)| (Reverse(*held), owner.clone()));
     let named =
         Vec::from_iter(owners.iter().take(OWNERS_NAMED).map(|(owner, held)| format!("{owner} ({})", show(*held))));
-    let retention = age(retention_that_frees(&pods, api, used.saturating_sub(whole / 100 * ROOMY)));
+    let needed = used.saturating_sub(whole / 100 * ROOMY);
+    let rest = if held < needed { " That frees only a part; look for the rest in images and volumes." } else { "" };
+    // Without the API server's word, a pod that has just died may be about to restart.
+    let least = if config.gc.proof == ProofMode::Api { Duration::ZERO } else { config.gc.min_age };
+    // The last tenth is most often spread over many pods that hold next to nothing.
+    let retention = retention_that_frees(&pods, api, needed.min(held / 10 * 9));
+    let retention = age(retention.unwrap_or(config.gc.min_age).max(least));
     let failed =
         config.gc.failed_retention.map(|_| format!(" --set gc.failed_retention={retention}")).unwrap_or_default();
     let evidence = format!("{evidence}, {}% of it; the most is of {}", percent(held, whole), named.join(", "));
     Ok(Code::WritableLayersFillDisk.because(evidence).with_remedy(format!(
         "Run `{} --retention {retention}{failed}`, which ends `kubectl logs` for the pods that ended before that. One \
-         that a rule or its annotation keeps has to be deleted. To prevent this, have pods write to an emptyDir.",
+         that a rule or its annotation keeps has to be deleted. To prevent this, have pods write to an emptyDir.{rest}",
         config.sweep_command()
     )))
 }
 
-/// The longest that frees `needed`, or else all that there is.
-fn retention_that_frees(pods: &[(&Pod, u64)], api: Option<&ApiPods>, mut needed: u64) -> Duration {
-    let age = |pod: &Pod| api?.get(&pod.name.uid)?.finished_at.age(clock::now());
-    let mut pods = Vec::from_iter(pods.iter().filter(|(_, held)| *held > 0).map(|&(pod, held)| (age(pod), held)));
+/// The longest that frees `needed`, as far as the API server tells when the pods ended.
+fn retention_that_frees(pods: &[(&Pod, u64)], api: Option<&ApiPods>, mut needed: u64) -> Option<Duration> {
+    let dated = |&(pod, held): &(&Pod, u64)| Some((api?.get(&pod.name.uid)?.finished_at.age(clock::now())?, held));
+    let mut pods = Vec::from_iter(pods.iter().filter_map(dated));
     pods.sort_by_key(|&(age, _)| Reverse(age));
-    let mut retention = None;
-    for (age, held) in pods {
-        (retention, needed) = (age, needed.saturating_sub(held));
-        if needed == 0 {
-            break;
-        }
-    }
+    let (age, _) = pods.into_iter().find(|&(_, held)| {
+        needed = needed.saturating_sub(held);
+        needed == 0
+    })?;
     // The API rounds an exit's time down to the second.
-    retention.unwrap_or_default().saturating_sub(Duration::from_secs(1))
+    Some(age.saturating_sub(Duration::from_secs(1)))
 }

@@ -1,11 +1,9 @@
 //! What dead pods leave behind besides records. These checks name it, and remove nothing.
 
 mod addresses;
-mod all;
+pub mod all;
 mod layers;
 mod names;
 mod shims;
 mod stops;
 mod unclaimed;
-
-pub use all::check;

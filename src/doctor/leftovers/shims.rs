@@ -11,7 +11,7 @@ use crate::cri::Runtime;
 use crate::doctor::deadline::Deadline;
 use crate::doctor::finding::{Code, Finding};
 use crate::host::{Host, Process};
-use crate::node::{Trust, host_processes};
+use crate::node::{Trust, host_processes, in_a_pod};
 use crate::text::{count, size};
 
 struct Shim {
@@ -27,9 +27,9 @@ pub async fn check(runtime: &Runtime, claims: &Claims<'_>, deadline: Deadline) -
     if runtime.identity().name != "containerd" {
         return None;
     }
-    let (socket, sees_the_host) = (runtime.identity().socket.clone(), runtime.pid().is_some());
+    let (socket, sees_the_host) = (runtime.identity().socket.clone(), runtime.pid().is_some() && !in_a_pod());
     let shims = deadline.bound_blocking(move || {
-        ensure!(sees_the_host, "this pod cannot see the host's processes");
+        ensure!(sees_the_host, "the host's processes and their sockets cannot be seen from here");
         read_shims(&Host::real(), socket.as_ref())
     });
     let shims = match shims.await {
@@ -43,21 +43,23 @@ pub async fn check(runtime: &Runtime, claims: &Claims<'_>, deadline: Deadline) -
     let memory = size(orphans.iter().map(|shim| shim.own_memory).sum());
     let (busy, idle): (Vec<&Shim>, Vec<&Shim>) = orphans.iter().partition(|shim| shim.has_children);
     let busy = busy.first().map(|first| {
-        format!("; {} of them still run a process that kubelet does not know, such as shim {}", busy.len(), first.pid)
+        format!(
+            "; {} of them, such as process {}, still run a task that kubelet does not know, which the remedy spares and \
+             `ctr -n k8s.io tasks ls` shows",
+            busy.len(),
+            first.pid
+        )
     });
     let evidence = format!("{} without a sandbox hold {memory} of memory", count(orphans.len(), "shim"));
-    Some(Code::ShimsOrphaned.because(evidence + &busy.unwrap_or_default()).with_items(idle.iter().map(|shim| shim.pid)))
+    let finding = Code::ShimsOrphaned.because(evidence + &busy.unwrap_or_default());
+    Some(claims.with_remedy(finding, idle.iter().map(|shim| (shim.pid.to_string(), shim.age)).collect(), "kill -KILL"))
 }
 
 /// Those of CRI's namespace in this containerd. Docker may have a containerd of its own.
 fn read_shims(host: &Host, socket: &Path) -> Result<Vec<Shim>> {
     let parents: HashSet<i32> = host.parents()?;
-    // A pod has the host's /run under /host.
-    let socket = Path::new("/").join(socket.strip_prefix("/host").unwrap_or(socket));
-    let is_ours = |address: &str| {
-        let resolved = |path: &Path| path.canonicalize().unwrap_or(path.into());
-        socket.starts_with("/runtime") || resolved(address.as_ref()) == resolved(&socket)
-    };
+    let socket = socket.canonicalize()?;
+    let is_ours = |address: &str| Path::new(address).canonicalize().is_ok_and(|address| address == socket);
     let shim = |process: Process| {
         let arguments = process.arguments();
         let flag = |name: &str| arguments.iter().skip_while(|word| word.trim_start_matches('-') != name).nth(1);

@@ -54,7 +54,10 @@ pub async fn check(
 
 /// The last error from stopping this sandbox, if there was more than one.
 fn repeated_error(log: &str, sandbox: &str) -> Option<String> {
-    let mut lines = log.lines().rev().filter(|line| line.contains("StopPodSandbox") && line.contains(sandbox));
+    let mut lines = log
+        .lines()
+        .rev()
+        .filter(|line| line.contains("StopPodSandbox from runtime service failed") && line.contains(sandbox));
     let (last, _earlier) = lines.next().zip(lines.next())?;
     // The error is a quoted string, in kubelet's text format as in its JSON.
     let quoted = ["err=", "\"err\":"].iter().find_map(|key| Some(last.split_once(key)?.1));

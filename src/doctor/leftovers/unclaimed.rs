@@ -5,10 +5,11 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use crate::doctor::finding::Finding;
 use crate::model::{ApiPods, Inventory, Phase, PodUid, SandboxState};
 
 /// Kubelet gives up on a sandbox that has not started after four minutes.
-const LONGEST_START: Duration = Duration::from_mins(5);
+pub const LONGEST_START: Duration = Duration::from_mins(5);
 /// For the pods that the API does not show: static ones, and those that were bound or deleted a moment ago.
 const UNSEEN_STARTS: usize = 5;
 
@@ -17,6 +18,9 @@ pub struct Claims<'a> {
     listed_at: Instant,
     /// How many sandboxes may be starting, if that can be known.
     starting: Option<usize>,
+    kubelet_runs: bool,
+    /// Whether the API server has shown that this runtime is kubelet's.
+    pub is_confirmed: bool,
 }
 
 impl<'a> Claims<'a> {
@@ -31,6 +35,8 @@ impl<'a> Claims<'a> {
             ids: inventory.sandboxes().map(|sandbox| sandbox.id.as_str()).chain(containers).collect(),
             listed_at: inventory.began,
             starting: api.map(waiting).or((!kubelet_runs).then_some(0)),
+            kubelet_runs,
+            is_confirmed: api.is_some(),
         }
     }
 
@@ -49,6 +55,21 @@ impl<'a> Claims<'a> {
         }
         old
     }
+
+    /// Names as items those of these ages that are sure to be left over, and gives the remedy that pipes them to
+    /// `command`. While kubelet runs, any young one may be a starting pod's.
+    pub fn with_remedy(&self, finding: Finding, unclaimed: Vec<(String, Duration)>, command: &str) -> Finding {
+        let (sure, unsure): (Vec<_>, Vec<_>) =
+            unclaimed.into_iter().partition(|(_, age)| !self.kubelet_runs || *age > LONGEST_START);
+        let command = format!("`bilgepump doctor --items {} | xargs -r {command}`", finding.code);
+        let remedy = match unsure.is_empty() {
+            true => format!("Run {command}."),
+            false => {
+                format!("Stop kubelet, run {command}, and start kubelet. Or wait five minutes, and leave it running.")
+            }
+        };
+        finding.with_items(sure.into_iter().map(|(item, _)| item)).with_remedy(remedy)
+    }
 }
 
 #[cfg(test)]
@@ -64,7 +85,13 @@ mod tests {
         ];
         let all = all.concat();
         let found = |starting| {
-            let claims = Claims { ids: ["known"].into(), listed_at: Instant::now(), starting };
+            let claims = Claims {
+                ids: ["known"].into(),
+                listed_at: Instant::now(),
+                starting,
+                kubelet_runs: true,
+                is_confirmed: true,
+            };
             claims.unclaimed(&all, |&(id, age)| (id, age)).len()
         };
         assert_eq!([None, Some(25), Some(24)].map(found), [1, 1, 31]);

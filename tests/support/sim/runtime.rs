@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use http_body_util::BodyExt;
 use hyper::body::{Frame, Incoming};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -132,6 +132,9 @@ where
             None => answer().map(|replies| stream::iter(replies).map(Ok).boxed()),
             Some(Fault::Fail(status)) => Err(status),
             Some(Fault::Hang) => Ok(stream::pending().boxed()),
+            Some(Fault::Slow(time)) => answer().map(|replies| {
+                stream::iter(replies).then(move |reply| tokio::time::sleep(time).map(|()| Ok(reply))).boxed()
+            }),
             Some(Fault::HangAfter) => answer().map(|_| stream::pending().boxed()),
             Some(Fault::Break) => answer().map(|mut replies| {
                 replies.truncate(replies.len() / 2);

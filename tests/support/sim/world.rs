@@ -34,6 +34,8 @@ pub struct Call {
 pub enum Fault {
     Fail(tonic::Status),
     Hang,
+    /// It answers after this long.
+    Slow(std::time::Duration),
     /// The call takes effect, but never answers.
     HangAfter,
     /// A stream sends half of its messages, then fails.

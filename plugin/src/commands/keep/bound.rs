@@ -17,16 +17,22 @@ const DEFAULT: Duration = Duration::from_hours(7 * 24);
 
 pub async fn notes(fleet: &Fleet, pods: &[&Pod], length: &str) -> Vec<String> {
     let (asked, scraper) = (Retention::asked_by(length), &Scraper::new(fleet, "/metrics"));
-    let read = async |node: &str| max_pod_retention(&scraper.page(&fleet.agent_on(node).await.ok()?).await.ok()?);
+    let read = async |node: &str| Some(max_pod_retention(&scraper.page(&fleet.agent_on(node).await.ok()?).await.ok()?));
     let nodes = BTreeSet::from_iter(pods.iter().map(|pod| &*pod.spec.node_name).filter(|node| !node.is_empty()));
     let mut bounds = stream::iter(nodes).map(|node| async move { (node, read(node).await) }).buffered(AT_ONCE);
-    let mut by_bound = BTreeMap::<Option<Retention>, Vec<String>>::new();
+    let mut by_bound = BTreeMap::<Option<Option<Retention>>, Vec<String>>::new();
     while let Some((node, bound)) = bounds.next().await {
         by_bound.entry(bound).or_default().push(node.to_owned());
     }
-    let note = |(bound, nodes): (Option<Retention>, Vec<String>)| match (bound, some_of(&nodes)) {
-        (Some(Retention::ZERO), nodes) => Some(format!("The annotation has no effect on {nodes}; ask an operator.")),
-        (Some(bound @ Retention::For(most)), nodes) if bound < asked => Some(format!(
+    let note = |(bound, nodes): (_, Vec<String>)| match (bound, some_of(&nodes)) {
+        (Some(None), nodes) => Some(format!(
+            "The agent on {nodes} is of an earlier release, and keeps a pod for no longer than you asked, even if its \
+             settings would."
+        )),
+        (Some(Some(Retention::ZERO)), nodes) => {
+            Some(format!("The annotation has no effect on {nodes}; ask an operator."))
+        }
+        (Some(Some(bound @ Retention::For(most))), nodes) if bound < asked => Some(format!(
             "That is more than gc.max_pod_retention allows on {nodes}. A pod there gets {}, or its ordinary retention \
              if that is longer.",
             age(most)

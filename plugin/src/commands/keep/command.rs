@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{bound, outlook};
 use crate::args::KeepRequest;
-use crate::cluster::{AgentError, ApiError, Fleet, Pod, is_forbidden};
+use crate::cluster::{AgentError, Api, ApiError, Fleet, Pod, is_forbidden};
 use crate::commands::kubelet_log;
 use crate::commands::subject::{RunPods, Subject, What, unknown_kind};
 use crate::output::{self, Shortcomings, or_dash};
@@ -87,24 +87,42 @@ async fn find(fleet: &Fleet, Subject { namespace, what }: &Subject, request: &Ke
     }
 }
 
-/// The second annotation keeps the first from cutting short a retention that the node's settings give, which a tenant
-/// cannot read. A collected pod is annotated too, in case that kubelet's word on it is wrong.
+/// Returns the value that the pod had, if that was as long. The second annotation keeps the first from cutting short
+/// a retention that the node's settings give, which a tenant cannot read.
+async fn annotate(api: &Api, pod: &Pod, length: &str) -> Result<Option<String>> {
+    let mut metadata = pod.metadata.clone();
+    loop {
+        let has = metadata.annotations.get(Retention::ANNOTATION);
+        let longer = has.filter(|has| Retention::asked_by(has) >= Retention::asked_by(length));
+        if longer.is_some() && longer == metadata.annotations.get(Retention::AT_LEAST_ANNOTATION) {
+            return Ok(longer.cloned());
+        }
+        let value = longer.map_or(length, String::as_str);
+        let annotations = json!({Retention::ANNOTATION: value, Retention::AT_LEAST_ANNOTATION: value});
+        let Err(error) = api.annotate_unless_changed(&metadata, annotations).await else { return Ok(longer.cloned()) };
+        // Someone may have asked for longer meanwhile.
+        let has_changed =
+            |now: &Pod| now.metadata.uid == metadata.uid && now.metadata.resource_version != metadata.resource_version;
+        match api.get(&metadata.pod_path()).await {
+            Ok(Some(now)) if has_changed(&now) && !is_forbidden(&error) => metadata = now.metadata,
+            _ => return Err(error),
+        }
+    }
+}
+
+/// A collected pod is annotated too, in case that kubelet's word on it is wrong.
 async fn keep(fleet: &Fleet, pod: &Pod, length: &str) -> Row {
-    let has = pod.metadata.annotations.get(Retention::ANNOTATION);
-    let longer = has.filter(|has| Retention::asked_by(has) >= Retention::asked_by(length));
-    let value = longer.map_or(length, String::as_str);
-    let annotations = json!({Retention::ANNOTATION: value, Retention::AT_LEAST_ANNOTATION: value});
-    let is_marked = has == pod.metadata.annotations.get(Retention::AT_LEAST_ANNOTATION);
-    let annotated =
-        if longer.is_some() && is_marked { Ok(()) } else { fleet.api.annotate(&pod.metadata, annotations).await };
+    let annotated = annotate(&fleet.api, pod, length).await;
+    let longer = annotated.as_ref().ok().and_then(Option::as_deref);
+    let value = longer.unwrap_or(length);
     // Only now, since it may have gone while it was being annotated.
     let state = match &annotated {
         Err(error) if matches!(error.downcast_ref(), Some(ApiError::NotFound(_))) => State::Deleted,
         Err(_) => State::Failed,
-        Ok(()) if pod.metadata.deletion_timestamp.is_some() => State::Deleted,
-        Ok(()) if kubelet_log::was_collected(&fleet.api, pod).await => State::Collected,
-        Ok(()) if longer.is_some() => State::AlreadyKept,
-        Ok(()) => State::Kept,
+        Ok(_) if pod.metadata.deletion_timestamp.is_some() => State::Deleted,
+        Ok(_) if kubelet_log::was_collected(&fleet.api, pod).await => State::Collected,
+        Ok(_) if longer.is_some() => State::AlreadyKept,
+        Ok(_) => State::Kept,
     };
     let retention = matches!(state, State::Kept | State::AlreadyKept).then(|| value.to_owned());
     let until = match (retention.as_deref().map(Retention::asked_by), pod.finished_at()) {

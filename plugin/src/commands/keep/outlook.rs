@@ -16,21 +16,19 @@ pub async fn notes(fleet: &Fleet, namespace: &str, run: &Run, length: &str) -> V
         Kind::TaskRun | Kind::PipelineRun => "tekton.dev/v1",
     };
     let path = format!("/apis/{group}/namespaces/{namespace}/{}s/{}", run.kind.to_string().to_lowercase(), run.name);
-    let annotation = format!("{}={length}", Retention::ANNOTATION);
+    let both = format!("{}={length} {}={length}", Retention::ANNOTATION, Retention::AT_LEAST_ANNOTATION);
     let remedy = match run.kind {
-        Kind::CronJob => format!("Put the annotation {annotation} in its pod template"),
+        Kind::CronJob => format!("Give its pod template the annotations {both}"),
         Kind::TaskRun | Kind::PipelineRun => {
-            format!("They get it after `kubectl annotate -n {namespace} {run} {annotation}`")
+            format!("To cover them, run `kubectl annotate --overwrite -n {namespace} {run} {both}`")
         }
         Kind::Job | Kind::Workflow => "Run this again when it has ended".to_owned(),
     };
     let Ok(Some(object)) = fleet.api.get::<Value>(&path).await else {
-        return vec![format!(
-            "{run} cannot be read. Any pod that it is yet to make will lack the annotation. {remedy}."
-        )];
+        return vec![format!("{run} cannot be read. Any pod that it is yet to make will not be kept. {remedy}.")];
     };
     let later = to_be_made(run.kind, &object);
-    let later = later.map(|pods| format!("{run} is yet to make {pods}, without the annotation. {remedy}."));
+    let later = later.map(|pods| format!("{run} is yet to make {pods}, which will not be kept. {remedy}."));
     let specs = [&object["spec"], &object["spec"]["jobTemplate"]["spec"]];
     let ttl = specs.iter().find_map(|spec| spec["ttlSecondsAfterFinished"].as_u64()).map(Duration::from_secs);
     let deletion = ttl.filter(|&ttl| Retention::For(ttl) < Retention::asked_by(length)).map(|ttl| {
