@@ -39,7 +39,11 @@ pub fn draw() {
             .y_label_area_size(36);
         let mut chart = chart.build_cartesian_2d(0..most_pods, 0.0..highest * 1.1).unwrap();
         let mut axes = chart.configure_mesh();
-        axes.max_light_lines(0).x_labels(3).y_labels(6).y_label_formatter(&|value| format!("{value:.0}"));
+        axes.light_line_style(TRANSPARENT)
+            .max_light_lines(1)
+            .x_labels(5)
+            .y_labels(6)
+            .y_label_formatter(&|value| format!("{value:.0}"));
         axes.x_desc("Finished pods of three containers").label_style(("sans-serif", 14)).draw().unwrap();
         for (version, collected, color) in LINES {
             let is_on_it =
@@ -50,8 +54,9 @@ pub fn draw() {
             line.label(format!("{version}, {}", if collected { "collected" } else { "not collected" }));
             line.legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], color.stroke_width(3)));
         }
-        if position == 0 {
+        if position == PANELS.len() - 1 {
             let mut legend = chart.configure_series_labels();
+            legend.background_style(WHITE).margin(4);
             legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 14)).draw().unwrap();
         }
     }

@@ -101,7 +101,7 @@ pub enum Command {
     /// dry run, or off if collection is disabled or waits for its settings to settle. WOULD GO counts the pods
     /// that the last plan would remove. YOUNGEST EARLY is the age and namespace of the youngest pod that went
     /// early in the last hour, or would now. PIN says whether etcd is pinned, where that is wanted. Each node
-    /// names ten namespaces, and counts the rest as _other. EST. COST estimates the idle CPU, in millicores, and the
+    /// names ten namespaces, and counts the rest as _other. EST. COST estimates the idle CPU and the
     /// memory that collecting every finished pod would give back; `bilgepump help status` has its JSON, `estimate`.
     ///
     /// It exits 1 if an agent cannot be read or no node has one, and not because a node is full.

@@ -96,7 +96,7 @@ fn stale_addresses(cluster: &Cluster) {
 
     let orphan = |id| {
         format!(
-            "mkdir /run/{id}; cd /run/{id}; echo {{}} >config.json; TTRPC_ADDRESS={SOCKET}.ttrpc \
+            "mkdir /run/{id}; cd /run/{id}; echo {{}} >config.json; : >log; TTRPC_ADDRESS={SOCKET}.ttrpc \
          containerd-shim-runc-v2 -namespace k8s.io -id {id} -address {SOCKET} start >/dev/null 2>&1"
         )
     };

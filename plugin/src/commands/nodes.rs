@@ -143,7 +143,7 @@ impl Row {
                     .estimate
                     .map(|it| it.due + it.retained)
                     .filter(|cost| cost.memory_bytes > 0)
-                    .map(|cost| format!("{:.0}m, {}", cost.millicores, size(cost.memory_bytes))),
+                    .map(|cost| format!("{:.0} millicores, {}", cost.millicores, size(cost.memory_bytes))),
             ),
             figures.notes.join(", "),
         ]
