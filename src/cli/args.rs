@@ -88,7 +88,8 @@ pub enum Command {
     ///
     /// `estimate` is what finished pods cost kubelet and the runtime, scaled from a benchmark on containerd. Its
     /// `due` is what a sweep would give back, `retained` what a shorter retention would, and `pod_objects` what only
-    /// deleting the pods does. Each has `millicores` and `memory_bytes`. It is null without whole lists and proof.
+    /// deleting the pods does. Each has `millicores` and `memory_bytes`. It is null without whole lists and proof,
+    /// and runtime proof sees no Pod objects.
     Status,
     /// List every container or sandbox, at any size
     List {
@@ -192,8 +193,8 @@ pub enum Command {
     /// Leftovers: an address or a shim counts once it is five minutes old, or sooner if there are more than starting
     /// pods account for. pod_stop_failing is a second failure in kubelet's log, and pod_stuck_terminating is two
     /// minutes past the grace period. writable_layers_fill_disk is 2% or more of a disk that is 85% full, in bytes or
-    /// inodes. etcd_near_quota is from 90%. daemon_failing is a failure that has recurred for five seconds, or has stood
-    /// for thirty.
+    /// inodes. etcd_near_quota is from 90%. daemon_failing is a failure that has lasted for five seconds, and has
+    /// come again if the daemon has tried again.
     ///
     /// Each control-plane component gets the first of these that holds, and k3s is judged as one process.
     /// short_of_memory: it was OOM-killed within the hour, uses 95% of its limit, stalls on memory 10% of the

@@ -133,6 +133,7 @@ impl Collection {
 
     fn act(&mut self, pass: &Pass, config: &Config, took: Duration) {
         self.report.pass(pass, config, took);
+        self.report.forget_settled_removals(pass, &self.sweeper);
         self.report.api_problem(self.pods.problem());
         self.report.list_pressure(ListPressure::of(pass, config, &self.sweeper), config);
         self.report.node(&pass.inventory, self.pods.snapshot());

@@ -1,6 +1,6 @@
 //! Turns what the collection loop finds and does into logs, metrics, events and readiness.
 
-use std::cell::OnceCell;
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, Instant};
@@ -183,12 +183,15 @@ impl Reporter {
         if self.journal_failed_at.take_if(|at| at.elapsed() > Duration::from_mins(10)).is_some() {
             self.errors.record(Cause::StateDir, JOURNAL, None::<&str>);
         }
-        let failing = OnceCell::new();
-        let still_due = || -> HashSet<String> {
-            let due = pass.plan.with(Decision::Keep(Keep::BackingOff)).map(|verdict| &*verdict.pod.name);
-            due.chain(pass.plan.removals.iter().map(Removal::pod)).map(removal).collect()
-        };
-        self.errors.retain(Cause::Removal, |task| failing.get_or_init(still_due).contains(task));
+    }
+
+    /// A removal that has failed counts for as long as it is to be tried again.
+    pub fn forget_settled_removals(&self, Pass { plan, inventory, .. }: &Pass, sweeper: &Sweeper) {
+        let to_be_tried = LazyCell::new(|| -> HashSet<String> {
+            let waiting = sweeper.backing_off().into_iter().filter_map(|uid| Some(&*inventory.pods.get(&uid)?.name));
+            waiting.chain(plan.removals.iter().map(Removal::pod)).map(removal).collect()
+        });
+        self.errors.retain(Cause::Removal, |task| to_be_tried.contains(task));
     }
 
     pub fn list_pressure(&mut self, seen: Option<ListPressure>, config: &Config) {
@@ -246,9 +249,20 @@ impl Reporter {
                 "removed"
             );
         }
-        if let End::Failed(error) = &outcome.end {
-            self.errors.record(Cause::Removal, &removal(&outcome.pod), Some(error));
-            warn!(pod, uid, error = error.to_string(), "cannot remove; will try again later");
+        let task = &removal(&outcome.pod);
+        match &outcome.end {
+            End::Failed(error) => {
+                self.errors.record(Cause::Removal, task, Some(error));
+                warn!(pod, uid, error = error.to_string(), "cannot remove; will try again later");
+            }
+            // containerd can be stuck in a removal for good.
+            End::Contended => {
+                let why = "another removal of it is under way, by the runtime's word or by another bilgepump's lock";
+                self.errors.remember(Cause::Removal, task, Some(why));
+            }
+            End::Done | End::SandboxesPutOff | End::Outdated | End::Unwatched(_) => {
+                self.errors.remember(Cause::Removal, task, None::<&str>);
+            }
         }
         if outcome.records() > 0 && outcome.journal_error.is_none() {
             self.errors.record(Cause::StateDir, JOURNAL, None::<&str>);

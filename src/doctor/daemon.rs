@@ -14,8 +14,7 @@ use crate::host::Host;
 use crate::text::{age, count};
 
 /// A busy node fails at something now and then, and the next try works.
-const REPEATED_FOR: Duration = Duration::from_secs(5);
-const UNMENDED_FOR: Duration = Duration::from_secs(30);
+const LASTING: Duration = Duration::from_secs(5);
 
 pub async fn check(config: &Config, deadline: Deadline) -> Vec<Finding> {
     let address = match Host::real().listener(config.metrics.listen) {
@@ -38,7 +37,9 @@ fn judge(Failing { stalled, failures }: Failing, now: Timestamp) -> Vec<Finding>
         let lasted: Duration = now.duration_since(since).try_into().unwrap_or_default();
         let evidence = format!("cannot {task}, in {} over {}: {error}", count(times as usize, "attempt"), age(lasted));
         let finding = Code::DaemonFailing.because(evidence).about(&cause).with_remedy(remedy(&cause));
-        (lasted >= if times > 1 { REPEATED_FOR } else { UNMENDED_FOR }).then_some(finding)
+        // Settings are read again only when they change, and the journal is written only when a pod goes.
+        let is_tried_once = matches!(cause.parse(), Ok(Cause::Config | Cause::StateDir));
+        (lasted >= LASTING && (times > 1 || is_tried_once)).then_some(finding)
     };
     let stalled = stalled.map(|thread| Code::DaemonStalled.because(format!("its {thread} thread stands still")));
     let mut findings = Vec::from_iter(stalled.into_iter().chain(failures.into_iter().filter_map(finding)));
@@ -56,5 +57,21 @@ fn remedy(cause: &str) -> &'static str {
         Ok(Cause::Config) => "Correct the settings. The last good ones hold meanwhile.",
         Ok(Cause::PodLogs) => "Let the daemon write to kubelet's folder of pod logs.",
         Err(_) => "Read the daemon's log.",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_counts_once_it_has_lasted_and_has_come_again_if_it_is_tried_again() {
+        let code = |cause: &str, times, seconds| {
+            let (task, error, since) = (String::new(), String::new(), Timestamp::UNIX_EPOCH);
+            let failures = vec![Failure { cause: cause.into(), task, error, times, since }];
+            judge(Failing { stalled: None, failures }, since + Duration::from_secs(seconds))[0].code
+        };
+        assert_eq!([code("removal", 1, 60), code("api", 9, 2), code("config", 1, 2)], [Code::DaemonOk; 3]);
+        assert_eq!([code("removal", 2, 10), code("config", 1, 10), code("newer", 2, 10)], [Code::DaemonFailing; 3]);
     }
 }

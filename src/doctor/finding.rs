@@ -68,7 +68,7 @@ codes! {
     NameReserved, Warning, "Run `bilgepump doctor --items name_reserved | xargs -r crictl rm`, which removes only the misdated dead attempts. Or delete the pod.";
     WritableLayersOk, Ok;
     WritableLayersFillDisk, Warning;
-    WritableLayersUnknown, Unknown, "Run this on the host, or look there with `du` under the runtime's root folder.";
+    WritableLayersUnknown, Unknown, "Look on the host with `du` under the runtime's root folder. A sweep with a shorter --retention frees what dead containers hold.";
     LeftoversUnknown, Unknown, "Get the runtime to answer in full.";
 
     NodeReady, Ok;

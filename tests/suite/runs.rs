@@ -296,5 +296,4 @@ fn a_tenant_keeps_a_run_with_their_own_role_and_an_operator_reads_what_went() {
     ["pod_addresses_unknown", "shims_unknown", "etcd_quota_unknown", "daemon_ok"]
         .iter()
         .for_each(|code| assert!(doctor.contains(code), "{doctor}"));
-    println!("{}", cluster.sh("awk '/by-hand/ {print length + 1}' /var/lib/bilgepump/journal.jsonl"));
 }
