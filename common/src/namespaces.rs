@@ -14,7 +14,7 @@ pub const HOURS: i64 = 24;
 pub struct Namespaces {
     /// `None` until the runtime has been listed whole.
     pub held: Option<BTreeMap<String, Held>>,
-    /// `None` while the journal cannot be read.
+    /// `None` until the journal has been read, and while it cannot be.
     pub removed: Option<BTreeMap<String, Removed>>,
 }
 

@@ -38,6 +38,6 @@ pub use give_up::only_giving_up_helps;
 pub use logs::log_may_go;
 pub use proof::{ConsistentList, Proof, Snapshot};
 pub use recheck::{Present, recheck};
-pub use retention::{Decider, PodRetention, least_min_age};
+pub use retention::{Decider, PodRetention, least_min_age, pod_retention};
 pub use ruling::{Evidence, GiveUp, Ground, Removable, rule_on};
 pub use runtime::wrong_runtime;

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bilgepump_common::namespaces::{Held, Namespaces, OTHER, Removed};
 use jiff::Timestamp;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use crate::config::Config;
 use crate::gc::journal::{Journal, NamespaceTally};
@@ -18,11 +19,11 @@ const MOST_NAMED: usize = 1000;
 #[derive(Default)]
 pub struct NamespacePage {
     pub page: watch::Sender<Namespaces>,
-    tally: NamespaceTally,
+    tally: Arc<Mutex<NamespaceTally>>,
 }
 
 impl NamespacePage {
-    pub fn refresh(&mut self, inventory: &Inventory, config: &Config) {
+    pub fn refresh(&self, inventory: &Inventory, config: &Config) {
         let held = inventory.gap().is_none().then(|| {
             let shares = inventory.largest_namespaces(usize::MAX).into_iter().map(|share| {
                 let (container_bytes, sandbox_bytes) = (share.bytes.containers, share.bytes.sandboxes);
@@ -30,12 +31,19 @@ impl NamespacePage {
             });
             name_the_first(shares, Held::add)
         });
-        let removed = self.tally.read(&Journal::new(config), Timestamp::now()).ok().map(|all| {
-            let mut all = Vec::from_iter(all.iter().map(|(namespace, &removed)| (&**namespace, removed)));
-            all.sort_by_key(|&(namespace, removed)| (Reverse((removed.early, removed.due)), namespace));
-            name_the_first(all.into_iter(), Removed::add)
+        self.page.send_modify(|page| page.held = held);
+
+        // A large journal takes long to read at first, and no removal may wait for that.
+        let Ok(mut tally) = self.tally.clone().try_lock_owned() else { return };
+        let (page, journal) = (self.page.clone(), Journal::new(config));
+        tokio::task::spawn_blocking(move || {
+            let removed = tally.read(&journal, Timestamp::now()).ok().map(|all| {
+                let mut all = Vec::from_iter(all.iter().map(|(namespace, &removed)| (&**namespace, removed)));
+                all.sort_by_key(|&(namespace, removed)| (Reverse((removed.early, removed.due)), namespace));
+                name_the_first(all.into_iter(), Removed::add)
+            });
+            page.send_modify(|page| page.removed = removed);
         });
-        self.page.send_replace(Namespaces { held, removed });
     }
 }
 

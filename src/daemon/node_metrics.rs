@@ -33,6 +33,7 @@ pub struct NodeMetrics {
     pub runtime_memory: OptionalGauge,
     pub oom_kills: Counter,
     pub dry_run: Gauge,
+    pub max_pod_retention: Gauge,
     running: By<1, Gauge>,
     restarts: By<1, Gauge>,
 }
@@ -54,6 +55,7 @@ impl NodeMetrics {
             ),
             oom_kills: all.add("node_oom_kills", "Processes that the kernel has killed for memory since the boot"),
             dry_run: all.add("dry_run", "Whether a dry run is what keeps the agent from collecting"),
+            max_pod_retention: all.add("max_pod_retention_seconds", "The most that a pod's annotation can ask for"),
             running: all.add("control_plane_running", "Whether a control-plane static pod's container is running"),
             restarts: all.add("control_plane_restarts", "How often kubelet has restarted it"),
         }

@@ -49,8 +49,10 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
             last.bound(wrong),
         );
         // What another runtime does not know is no leftover.
-        let wrong = wrong.ok().flatten();
-        let left_over = if wrong.is_none() { left_over } else { Vec::new() };
+        let left_over = match &wrong {
+            Ok(None) => left_over,
+            _ => vec![Code::LeftoversUnknown.because("this runtime has not been shown to be kubelet's")],
+        };
 
         let inventory = listed.map(|(_, inventory)| inventory);
         let mut findings = headroom::lists(cri.as_ref().ok(), pods, config);
@@ -66,7 +68,7 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
         findings.extend(quota);
         findings.extend(slots::judge(slots::Slots::of(pods, inventory, &node, &kubelet)));
         findings.extend(path);
-        findings.push(agent::runtime(cri.as_ref().map(|cri| &cri.runtime), wrong, config));
+        findings.push(agent::runtime(cri.as_ref().map(|cri| &cri.runtime), wrong.ok().flatten(), config));
         findings.push(agent::api(api.as_ref(), config));
         (findings, cri.map_or(true, |cri| cri.runtime.pid().is_some()))
     };

@@ -69,7 +69,7 @@ codes! {
     WritableLayersOk, Ok;
     WritableLayersFillDisk, Warning;
     WritableLayersUnknown, Unknown, "Look on the host with `du` under the runtime's root folder. A sweep with a shorter --retention frees what dead containers hold.";
-    LeftoversUnknown, Unknown, "Get the runtime to answer in full.";
+    LeftoversUnknown, Unknown, "Get kubelet's runtime to answer in full.";
 
     NodeReady, Ok;
     NodeNotReady, Failure, "Go by kubelet's message. For `PLEG is not healthy`, see the findings on the lists and the runtime; for the network plugin, the one on the network.";

@@ -10,7 +10,7 @@ use crate::cluster::{Freshness, NodeInfo, PodList};
 use crate::config::Config;
 use crate::cri::Runtime;
 use crate::inventory::{Depth, Lister};
-use crate::model::{Condition, Container, Inventory, LabelKeys, PerList, Sandbox};
+use crate::model::{Condition, Container, Inventory, PerList, Sandbox};
 use crate::node::{Access, Locator};
 
 /// What a runtime that answers has said.
@@ -50,7 +50,7 @@ pub async fn ask_runtime(config: &Config, deadline: Deadline) -> Result<FromRunt
 
 pub async fn ask_api(access: &Access, config: &Config, deadline: Deadline) -> Result<FromApi> {
     let api = deadline.bound(access.open(&config.kubelet)).await?;
-    let pods = deadline.bound(api.list_pods(Freshness::Cached, &LabelKeys::default())).await;
+    let pods = deadline.bound(api.list_pods(Freshness::Cached, &config.gc.label_keys())).await;
     let pods = pods.with_context(|| format!("cannot ask {}", api.server))?;
     let (node, watch, may_post_events) = tokio::join!(
         deadline.bound(api.node_info()),

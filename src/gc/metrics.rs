@@ -13,9 +13,8 @@ use super::namespace_metrics::{EarlyRemovalMetrics, NAMESPACES, PlannedRemovalMe
 use super::pass::Pass;
 use super::policy::{Decision, Reason};
 use super::sweep::Outcome;
-use crate::config::ProofMode;
 use crate::metrics::{By, Gauge, Metrics, hold_scrapes, set_flag};
-use crate::model::{CAP, ContainerState, Keep, List, PerList, Retention, SandboxState, Way};
+use crate::model::{CAP, ContainerState, Keep, List, PerList, SandboxState, Way};
 
 const KINDS: PerList<&str> = PerList { containers: "container", sandboxes: "sandbox" };
 
@@ -34,7 +33,6 @@ pub struct CollectionMetrics {
     max_memory: By<0, Gauge>,
     estimated_millicores: By<1, Gauge>,
     estimated_memory: By<1, Gauge>,
-    max_pod_retention: Gauge,
     shortfall: Gauge,
     proof: Gauge,
     pass_duration: Histogram,
@@ -68,7 +66,6 @@ impl CollectionMetrics {
                 .add("estimated_millicores", "What finished pods cost kubelet and the runtime in idle CPU"),
             estimated_memory: all
                 .add("estimated_memory_bytes", "What finished pods cost kubelet and the runtime in memory"),
-            max_pod_retention: all.add("max_pod_retention_seconds", "The most that a pod's annotation can ask for"),
             shortfall: all.add("shortfall", "Whether a list stays too large after every safe removal"),
             proof: all.add("proof_available", "Whether pods can be proven finished"),
             pass_duration: all.register(
@@ -134,12 +131,6 @@ impl CollectionMetrics {
             None => self.max_memory.clear(),
         }
         self.record_estimate(pass.estimate());
-        let gc = &pass.evidence.gc;
-        self.max_pod_retention.set(match gc.max_pod_retention {
-            _ if gc.proof == ProofMode::Runtime => 0.0,
-            Retention::For(most) => most.as_secs_f64(),
-            Retention::Never => f64::INFINITY,
-        });
         let removals = plan.removals.iter();
         self.planned_by_namespace
             .record(removals.map(|it| (it.pod().namespace.clone(), it.reason, it.terms.age.unwrap_or_default())));

@@ -195,19 +195,20 @@ fn writable_layers(cluster: &Cluster) {
     fill_to(80);
     assert_says(&finding(cluster, "writable_layers_ok"), "% full");
     fill_to(87);
-    let found = ["1.6", "1.7", "2"].map(|version| {
+    for version in ["1.6", "1.7", "2"] {
         cluster.start_runtime(version);
         let found = finding(cluster, "writable_layers_fill_disk");
         assert_says(&found, "the most is of pipelinerun/build in default (57.2 MiB)");
-        found
+    }
+    cluster.kubectl("annotate pod writer bilgepump/retention=3d");
+    until("no sweep is advised", || {
+        finding(cluster, "writable_layers_fill_disk").to_string().contains("or delete them")
     });
+    cluster.kubectl("annotate pod writer bilgepump/retention-");
     // The sweep is for what has ended long enough ago, and no younger pod is needed.
     cluster.create(&[task("younger", "true")]);
     cluster.await_dead("younger");
-    let last = eventually("the younger pod is seen", || {
-        Some(finding(cluster, "writable_layers_fill_disk")).filter(|it| it["remedy"] != found[2]["remedy"])
-    });
-    apply(cluster, &last);
+    apply(cluster, &finding(cluster, "writable_layers_fill_disk"));
     assert!(cluster.cri().records_of("writer").is_empty() && !cluster.cri().records_of("younger").is_empty());
     finding(cluster, "writable_layers_ok");
     fill_to(10);

@@ -86,7 +86,7 @@ fn add(rows: &mut BTreeMap<String, Row>, node: &str, Namespaces { held, removed 
     }
     removed.iter().flatten().for_each(|(namespace, &it)| rows.entry(namespace.clone()).or_default().removed.add(it));
     ensure!(held.is_some(), "the agent has not listed the runtime whole");
-    ensure!(removed.is_some(), "the agent cannot read its journal");
+    ensure!(removed.is_some(), "the agent has not been able to read its journal");
     Ok(())
 }
 

@@ -8,12 +8,13 @@ use anyhow::{Result, ensure};
 
 use crate::clock;
 use crate::config::{Config, ProofMode};
+use crate::contract::{Decider, pod_retention};
 use crate::cri::Runtime;
 use crate::doctor::deadline::Deadline;
 use crate::doctor::finding::{Code, Finding, percent};
 use crate::doctor::headroom::has_finished;
 use crate::host::pod_log::disk_of;
-use crate::model::{ApiPods, Inventory, Pod, Space, runs_of};
+use crate::model::{ApiPod, ApiPods, Inventory, Pod, Space, runs_of};
 use crate::node::in_a_pod;
 use crate::text::{age, count, size};
 
@@ -24,10 +25,17 @@ const ROOMY: u64 = 80;
 const WORTH_NAMING: u64 = 2;
 const OWNERS_NAMED: usize = 3;
 
-pub async fn check(
+struct DeadPod<'a> {
+    pod: &'a Pod,
+    api: Option<&'a ApiPod>,
+    /// In bytes or in inodes, whichever the disk is shorter of.
+    held: u64,
+}
+
+pub async fn check<'a>(
     runtime: &Runtime,
-    inventory: &Inventory,
-    api: Option<&ApiPods>,
+    inventory: &'a Inventory,
+    api: Option<&'a ApiPods>,
     config: &Config,
     deadline: Deadline,
 ) -> Result<Finding> {
@@ -47,50 +55,67 @@ pub async fn check(
     }
 
     let layers = runtime.writable_layers().await?;
-    let of = |pod: &Pod| {
-        pod.containers.iter().filter_map(|it| layers.get(&it.id)).map(|&it| amount(it)).reduce(u64::saturating_add)
+    let measure = |pod: &'a Pod| {
+        let held = pod
+            .containers
+            .iter()
+            .filter_map(|it| layers.get(&it.id))
+            .map(|&it| amount(it))
+            .reduce(u64::saturating_add)?;
+        Some(DeadPod { pod, api: api.and_then(|api| api.get(&pod.name.uid)).map(AsRef::as_ref), held })
     };
-    let pods = Vec::from_iter(finished.iter().filter_map(|pod| Some((&***pod, of(pod)?))));
+    let pods = Vec::from_iter(finished.into_iter().filter_map(|pod| measure(pod)));
     ensure!(!pods.is_empty(), "{state}, and the runtime gives no size for an exited container's layer");
-    let held = pods.iter().map(|&(_, held)| held).fold(0, u64::saturating_add);
+    let held = pods.iter().map(|pod| pod.held).fold(0, u64::saturating_add);
     let evidence =
         format!("{state}, and the dead containers of {} hold {}", count(pods.len(), "finished pod"), show(held));
     if percent(held, whole) < WORTH_NAMING {
         return Ok(Code::WritableLayersOk.because(evidence));
     }
+    let owners = Vec::from_iter(largest_owners(&pods).map(|(owner, held)| format!("{owner} ({})", show(held))));
+    let evidence = format!("{evidence}, {}% of it; the most is of {}", percent(held, whole), owners.join(", "));
+    let remedy = remedy(pods, used.saturating_sub(whole / 100 * ROOMY), whole, config);
+    Ok(Code::WritableLayersFillDisk.because(evidence).with_remedy(remedy))
+}
 
+fn largest_owners(pods: &[DeadPod<'_>]) -> impl Iterator<Item = (String, u64)> {
     let mut owners = HashMap::<String, u64>::new();
-    for &(pod, held) in &pods {
-        let run = runs_of(pod, api.and_then(|api| api.get(&pod.name.uid)).map(AsRef::as_ref)).into_iter().next();
-        *owners
-            .entry(run.map_or(pod.name.to_string(), |run| format!("{run} in {}", pod.name.namespace)))
-            .or_default() += held;
+    for &DeadPod { pod, api, held } in pods {
+        let run = runs_of(pod, api).into_iter().next().map(|run| format!("{run} in {}", pod.name.namespace));
+        *owners.entry(run.unwrap_or_else(|| pod.name.to_string())).or_default() += held;
     }
     let mut owners = Vec::from_iter(owners);
     owners.sort_by_key(|(owner, held)| (Reverse(*held), owner.clone()));
-    let named =
-        Vec::from_iter(owners.iter().take(OWNERS_NAMED).map(|(owner, held)| format!("{owner} ({})", show(*held))));
-    let needed = used.saturating_sub(whole / 100 * ROOMY);
-    let rest = if held < needed { " That frees only a part; look for the rest in images and volumes." } else { "" };
+    owners.into_iter().take(OWNERS_NAMED)
+}
+
+/// A sweep costs every older pod its log, so it is advised only for what `--retention` can reach.
+fn remedy(mut pods: Vec<DeadPod<'_>>, needed: u64, whole: u64, config: &Config) -> String {
+    const PREVENTION: &str = "To prevent this, have pods write to an emptyDir.";
+    pods.retain(|it| matches!(pod_retention(it.pod, it.api, false, &config.gc).decider, Decider::Retention));
+    let held = pods.iter().map(|pod| pod.held).fold(0, u64::saturating_add);
+    if percent(held, whole) < WORTH_NAMING {
+        return format!(
+            "A rule or an annotation gives those pods their retention, so shorten it or delete them. {PREVENTION}"
+        );
+    }
     // Without the API server's word, a pod that has just died may be about to restart.
     let least = if config.gc.proof == ProofMode::Api { Duration::ZERO } else { config.gc.min_age };
     // The last tenth is most often spread over many pods that hold next to nothing.
-    let retention = retention_that_frees(&pods, api, needed.min(held / 10 * 9));
+    let retention = retention_that_frees(&pods, needed.min(held / 10 * 9));
     let retention = age(retention.unwrap_or(config.gc.min_age).max(least));
     let failed =
         config.gc.failed_retention.map(|_| format!(" --set gc.failed_retention={retention}")).unwrap_or_default();
-    let evidence = format!("{evidence}, {}% of it; the most is of {}", percent(held, whole), named.join(", "));
-    Ok(Code::WritableLayersFillDisk.because(evidence).with_remedy(format!(
-        "Run `{} --retention {retention}{failed}`, which ends `kubectl logs` for the pods that ended before that. One \
-         that a rule or its annotation keeps has to be deleted. To prevent this, have pods write to an emptyDir.{rest}",
+    let rest = if held < needed { " That frees only a part. The rest is in kept pods, images or volumes." } else { "" };
+    format!(
+        "Run `{} --retention {retention}{failed}`, which ends `kubectl logs` for the pods that ended longer ago.{rest} {PREVENTION}",
         config.sweep_command()
-    )))
+    )
 }
 
 /// The longest that frees `needed`, as far as the API server tells when the pods ended.
-fn retention_that_frees(pods: &[(&Pod, u64)], api: Option<&ApiPods>, mut needed: u64) -> Option<Duration> {
-    let dated = |&(pod, held): &(&Pod, u64)| Some((api?.get(&pod.name.uid)?.finished_at.age(clock::now())?, held));
-    let mut pods = Vec::from_iter(pods.iter().filter_map(dated));
+fn retention_that_frees(pods: &[DeadPod<'_>], mut needed: u64) -> Option<Duration> {
+    let mut pods = Vec::from_iter(pods.iter().filter_map(|it| Some((it.api?.finished_at.age(clock::now())?, it.held))));
     pods.sort_by_key(|&(age, _)| Reverse(age));
     let (age, _) = pods.into_iter().find(|&(_, held)| {
         needed = needed.saturating_sub(held);

@@ -44,7 +44,9 @@ pub async fn check(
                 Code::PodStopFailing.because(format!("{state}, since its sandbox cannot be stopped: {error}"))
             }
             Ok(None) if is_overdue => Code::PodStuckTerminating.because(state),
-            Err(error) if is_overdue => Code::PodStopUnknown.because(format!("{state}; {}", causes(error.as_ref()))),
+            Err(error) if overdue.is_some() => {
+                Code::PodStopUnknown.because(format!("{state}; {}", causes(error.as_ref())))
+            }
             _ => return None,
         };
         Some(finding.about(&pod.name.to_string()))

@@ -19,7 +19,7 @@ use super::{CRI_O, Pod, Shared, Sim};
 use crate::support::cri::uid_of;
 use crate::support::node::{ROOT, search_path};
 use crate::support::process::{Daemon, Ran, plugin, run};
-use crate::support::{TOKIO, filler};
+use crate::support::{TOKIO, eventually, filler};
 
 /// The real kubectl is given a server with a path, as it is behind Rancher.
 const SERVER_PATH: &str = "/clusters/one";
@@ -74,7 +74,9 @@ fn served_by(sim: &Sim, flags: &str, route: &str) -> String {
     let daemon = sim.daemon(flags);
     daemon.http.await_metric("last_success_timestamp_seconds", |time| time > 0.0);
     daemon.http.await_pass();
-    daemon.http.get(route).unwrap().1
+    eventually("the journal has been read", || {
+        Some(daemon.http.get(route)?.1).filter(|it| !it.contains(r#""removed":null"#))
+    })
 }
 
 impl Fleet {

@@ -15,29 +15,40 @@ use crate::text::age;
 const AT_ONCE: usize = 16;
 const DEFAULT: Duration = Duration::from_hours(7 * 24);
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Bound {
+    Known(Retention),
+    /// It also does not know the annotation that keeps a retention from being shortened.
+    OldAgent,
+    Unreadable,
+}
+
 pub async fn notes(fleet: &Fleet, pods: &[&Pod], length: &str) -> Vec<String> {
     let (asked, scraper) = (Retention::asked_by(length), &Scraper::new(fleet, "/metrics"));
-    let read = async |node: &str| Some(max_pod_retention(&scraper.page(&fleet.agent_on(node).await.ok()?).await.ok()?));
+    let read = async |node: &str| match async { scraper.page(&fleet.agent_on(node).await?).await }.await {
+        Ok(page) => max_pod_retention(&page).map_or(Bound::OldAgent, Bound::Known),
+        Err(_) => Bound::Unreadable,
+    };
     let nodes = BTreeSet::from_iter(pods.iter().map(|pod| &*pod.spec.node_name).filter(|node| !node.is_empty()));
     let mut bounds = stream::iter(nodes).map(|node| async move { (node, read(node).await) }).buffered(AT_ONCE);
-    let mut by_bound = BTreeMap::<Option<Option<Retention>>, Vec<String>>::new();
+    let mut by_bound = BTreeMap::<Bound, Vec<String>>::new();
     while let Some((node, bound)) = bounds.next().await {
         by_bound.entry(bound).or_default().push(node.to_owned());
     }
     let note = |(bound, nodes): (_, Vec<String>)| match (bound, some_of(&nodes)) {
-        (Some(None), nodes) => Some(format!(
+        (Bound::OldAgent, nodes) => Some(format!(
             "The agent on {nodes} is of an earlier release, and keeps a pod for no longer than you asked, even if its \
              settings would."
         )),
-        (Some(Some(Retention::ZERO)), nodes) => {
+        (Bound::Known(Retention::ZERO), nodes) => {
             Some(format!("The annotation has no effect on {nodes}; ask an operator."))
         }
-        (Some(Some(bound @ Retention::For(most))), nodes) if bound < asked => Some(format!(
+        (Bound::Known(bound @ Retention::For(most)), nodes) if bound < asked => Some(format!(
             "That is more than gc.max_pod_retention allows on {nodes}. A pod there gets {}, or its ordinary retention \
              if that is longer.",
             age(most)
         )),
-        (None, _) if Retention::For(DEFAULT) < asked => Some(format!(
+        (Bound::Unreadable, _) if Retention::For(DEFAULT) < asked => Some(format!(
             "By default a node allows at most {}, which is less than was asked. This cluster's gc.max_pod_retention \
              could not be read.",
             age(DEFAULT)
