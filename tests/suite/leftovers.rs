@@ -277,15 +277,16 @@ fn what_the_daemon_keeps_failing_at_is_named_with_its_cause_until_it_works() {
 }
 
 #[test]
-fn a_deletion_is_stuck_only_once_it_is_overdue() {
+fn without_kubelet_s_log_a_deletion_past_its_grace_period_is_unknown() {
     let sim = Sim::new(CONTAINERD_2);
-    for (name, minutes) in [("leaving", 1), ("overdue", 3)] {
+    for (name, minutes) in [("leaving", -60), ("overdue", 3)] {
         sim.world().add(name, Pod::live());
         let due = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(minutes);
         sim.world().modify(name, |pod| pod["metadata"]["deletionTimestamp"] = json!(due));
     }
     let said = doctor(&sim, "");
-    assert!(said.contains("batch/overdue: it is Terminating, 3m overdue") && !said.contains("leaving"), "{said}");
+    let line = said.lines().find(|line| line.contains("batch/overdue: it is Terminating, 3m overdue")).unwrap();
+    assert!(line.contains("pod_stop_unknown") && !said.contains("leaving"), "{said}");
     assert!(!sim.world().was_touched());
 }
 
