@@ -63,7 +63,23 @@ impl Node {
     }
 
     pub fn start_docker(&self) {
-        self.start_service("docker", "dockerd --bridge=none --iptables=false --ip-masq=false");
+        // Docker gives a containerd of its own only 15 seconds to start, which a busy emulated guest can exceed.
+        let (folder, socket) = ("/run/docker-containerd", "/run/docker-containerd/socket");
+        if !self.path(socket).exists() {
+            self.write(
+                &format!("{folder}/config.toml"),
+                "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']",
+            );
+            let places = format!("--root {folder}/root --state {folder}/state --address {socket}");
+            self.start_service("docker-containerd", &format!("containerd --config {folder}/config.toml {places}"));
+        }
+        until("its containerd answers", || {
+            run(self.command("ctr").args(["--address", socket, "version"])).code == Some(0)
+        });
+        self.start_service(
+            "docker",
+            &format!("dockerd --containerd={socket} --bridge=none --iptables=false --ip-masq=false"),
+        );
         until("Docker answers", || run(self.command("docker").arg("info")).code == Some(0));
         self.sh(&format!("image {IMAGE} etcd | docker load"));
     }
