@@ -11,3 +11,6 @@ pub mod rollout;
 pub mod run;
 pub mod summary;
 pub mod text;
+
+/// The largest reply that kubelet accepts. It cannot be configured.
+pub const CAP: u64 = 16 << 20;

@@ -10,9 +10,8 @@ use super::finding::{Code, Finding, percent};
 use crate::cluster::http_get;
 use crate::host::{Host, Process};
 use crate::node::{Trust, host_processes};
+use crate::pin::PEER_PORT;
 use crate::text::size;
-
-const PEER_PORT: u16 = 2380;
 
 /// `found` is the etcd that pinning would take, which may be in a static pod.
 pub async fn check(host: &Host, found: Option<&Process>, deadline: Deadline) -> Vec<Finding> {

@@ -12,9 +12,7 @@ use super::observe::FromRuntime;
 use crate::config::Config;
 use crate::contract::has_ended;
 use crate::host::Host;
-use crate::model::{
-    ApiPods, Bytes, CAP, Condition, ContainerState, Inventory, List, Origin, Pod, SandboxState, runs_of,
-};
+use crate::model::{ApiPods, Bytes, CAP, Condition, ContainerState, Inventory, List, Origin, Pod, runs_of};
 use crate::node::{self, KubeletListing};
 use crate::text::{count, size};
 
@@ -81,7 +79,7 @@ pub fn lists(cri: Option<&FromRuntime>, api: Option<&ApiPods>, config: &Config) 
 /// A pod that is starting, or waits to restart a container, runs nothing either. The API server tells those apart,
 /// and without its word, their READY sandbox does.
 pub fn has_finished(pod: &Pod, api: Option<&ApiPods>) -> bool {
-    let stopped = || pod.sandboxes.iter().all(|sandbox| sandbox.state == SandboxState::NotReady);
+    let stopped = || !pod.has_ready_sandbox();
     pod.origin() != Origin::Static
         && !pod.containers.iter().any(|container| container.state.may_be_running())
         && api.and_then(|api| api.get(&pod.name.uid)).map_or_else(stopped, |api| has_ended(api))

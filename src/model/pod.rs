@@ -7,7 +7,7 @@ use std::time::Instant;
 use internment::ArcIntern;
 
 use super::ids::{PodRef, PodUid, RecordId};
-use super::record::{Container, Origin, Sandbox};
+use super::record::{Container, Origin, Sandbox, SandboxState};
 use super::size::Bytes;
 
 pub type Pods = BTreeMap<PodUid, Arc<Pod>>;
@@ -34,6 +34,10 @@ impl Pod {
             containers: self.containers.iter().map(|container| container.bytes).sum(),
             sandboxes: self.sandboxes.iter().map(|sandbox| sandbox.bytes).sum(),
         }
+    }
+
+    pub fn has_ready_sandbox(&self) -> bool {
+        self.sandboxes.iter().any(|sandbox| sandbox.state == SandboxState::Ready)
     }
 
     /// Static if any sandbox says so.

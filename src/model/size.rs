@@ -4,8 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::Serialize;
 
-/// The largest reply that kubelet accepts. It cannot be configured.
-pub const CAP: u64 = 16 << 20;
+pub use bilgepump_common::CAP;
 
 /// A share, from 0 to 100.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]

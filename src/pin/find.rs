@@ -18,7 +18,7 @@ use crate::text::printable;
 const SEARCH_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_mins(1));
 /// How long the result of a search that could not ask every owner is used.
 const PARTIAL_SEARCH_LASTS: Duration = Duration::from_mins(1);
-const PEER_PORT: u16 = 2380;
+pub const PEER_PORT: u16 = 2380;
 
 pub struct Etcd {
     /// The same across restarts and re-creation.

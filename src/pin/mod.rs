@@ -13,7 +13,7 @@ mod status;
 mod store;
 
 pub use decide::Role;
-pub use find::find_etcd;
+pub use find::{PEER_PORT, find_etcd};
 pub use metrics::PinMetrics;
 pub use pinner::Pinner;
 pub use status::{Cause, PinStatus, State};

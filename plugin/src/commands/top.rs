@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bilgepump_common::CAP;
 use bilgepump_common::namespaces::{HOURS, Held, Namespaces, ROUTE, Removed};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -16,8 +17,6 @@ use crate::args::Selection;
 use crate::cluster::{Fleet, Member, NoAgent};
 use crate::output::{self, Shortcomings, or_dash, progress, say};
 use crate::text::{age, causes, size};
-
-const CAP: u64 = 16 << 20;
 
 #[derive(Default, Serialize)]
 struct Row {

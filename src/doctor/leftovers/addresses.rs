@@ -51,20 +51,19 @@ pub async fn check(
         let stale = claims.unclaimed(addresses, |address| (&address.sandbox, address.age));
         let held = format!("{} of its {} addresses are stale", stale.len(), addresses.len());
         let files = stale.iter().map(|it| (folder.join(it.ip.to_string()).display().to_string(), it.age)).collect();
-        let finding = match is_full {
-            _ if !is_in_use && !is_configured => return None,
-            _ if stale.is_empty() => Code::PodAddressesOk.because(held),
-            _ if !is_in_use && !claims.is_confirmed => Code::PodAddressesUnknown
-                .because(format!("{held}, unless this runtime is not kubelet's, which only the API server can tell")),
-            false => claims.with_remedy(
-                Code::PodAddressesStale.because(format!("{held}: their sandboxes do not exist")),
-                files,
-                "rm",
-            ),
-            true => {
-                let evidence = format!("{held}: their sandboxes do not exist, and no address is left for a new pod");
-                claims.with_remedy(Code::PodAddressesExhausted.because(evidence), files, "rm")
-            }
+        let finding = if !is_in_use && !is_configured {
+            return None;
+        } else if stale.is_empty() {
+            Code::PodAddressesOk.because(held)
+        } else if !is_in_use && !claims.is_confirmed {
+            let doubt = "unless this runtime is not kubelet's, which only the API server can tell";
+            Code::PodAddressesUnknown.because(format!("{held}, {doubt}"))
+        } else {
+            let (code, rest) = match is_full {
+                true => (Code::PodAddressesExhausted, ", and no address is left for a new pod"),
+                false => (Code::PodAddressesStale, ""),
+            };
+            claims.with_remedy(code.because(format!("{held}: their sandboxes do not exist{rest}")), files, "rm")
         };
         Some(finding.about(&folder.display().to_string()))
     };

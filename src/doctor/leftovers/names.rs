@@ -20,7 +20,7 @@ struct Attempt<'a> {
 pub fn check(inventory: &Inventory, api: Option<&ApiPods>) -> Vec<Finding> {
     let is_live = |pod: &&Pod| match api.and_then(|api| api.get(&pod.name.uid)) {
         Some(api) => api.phase == Phase::Unfinished,
-        None => pod.sandboxes.iter().any(|sandbox| sandbox.state == SandboxState::Ready),
+        None => pod.has_ready_sandbox(),
     };
     inventory.pods.values().map(AsRef::as_ref).filter(is_live).flat_map(of_pod).take(PODS_NAMED).collect()
 }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crate::doctor::finding::Finding;
-use crate::model::{ApiPods, Inventory, Phase, PodUid, SandboxState};
+use crate::model::{ApiPods, Inventory, Phase, PodUid};
 
 /// Kubelet gives up on a sandbox that has not started after four minutes.
 pub const LONGEST_START: Duration = Duration::from_mins(5);
@@ -25,9 +25,7 @@ pub struct Claims<'a> {
 
 impl<'a> Claims<'a> {
     pub fn new(inventory: &'a Inventory, api: Option<&ApiPods>, kubelet_runs: bool) -> Self {
-        let is_ready = |uid: &PodUid| {
-            inventory.pods.get(uid).is_some_and(|pod| pod.sandboxes.iter().any(|it| it.state == SandboxState::Ready))
-        };
+        let is_ready = |uid: &PodUid| inventory.pods.get(uid).is_some_and(|pod| pod.has_ready_sandbox());
         let waiting =
             |api: &ApiPods| api.iter().filter(|(uid, pod)| pod.phase == Phase::Unfinished && !is_ready(uid)).count();
         let containers = inventory.containers().map(|container| container.id.as_str());

@@ -52,7 +52,7 @@ impl NamespaceTally {
     fn count(&mut self, entry: &Entry, first_hour: i64) {
         let is_first = match entry.ends_a_pod() {
             true => !self.begun.remove(&entry.pod.uid),
-            false => entry.reason != Reason::Superseded && !self.begun.contains(&entry.pod.uid),
+            false => !self.begun.contains(&entry.pod.uid),
         };
         let Some(reason) = entry.reason.known().filter(|&reason| reason == Reason::Retention || reason.is_early())
         else {

@@ -1,6 +1,6 @@
 //! Annotates the pods, and says what came of each.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bilgepump_common::retention::Retention;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
@@ -81,7 +81,7 @@ async fn find(fleet: &Fleet, Subject { namespace, what }: &Subject, request: &Ke
                 (_, Some(prefix)) => {
                     bail!(AgentError::BadInput(format!("{}, and you see no pod {prefix}/{name}", unknown_kind(prefix))))
                 }
-                (_, None) => None.with_context(|| format!("there is no pod {name} in namespace {namespace}")),
+                (_, None) => bail!("there is no pod {name} in namespace {namespace}"),
             }
         }
     }
