@@ -3,14 +3,16 @@ export BILGEPUMP_TOOLS ?= $(HOME)/.cache/bilgepump
 
 # A real node needs root. The build does not, so only what was built goes through sudo.
 ifneq ($(shell id -u),0)
-AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP_PATIENCE,BILGEPUMP,BILGEPUMP_BASELINE,BILGEPUMP_TOOLS,BILGEPUMP_CRIO,BILGEPUMP_IMAGE,BILGEPUMP_CHART,TEKTON_CRDS"'
+AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP_PATIENCE,BILGEPUMP_RUN,BILGEPUMP,BILGEPUMP_BASELINE,BILGEPUMP_TOOLS,BILGEPUMP_CRIO,BILGEPUMP_IMAGE,BILGEPUMP_CHART,TEKTON_CRDS"'
 endif
 SCRIPTS = $(shell grep -rIl '^\#!/bin/.*sh' .ci deploy tests/rig tests/support)
 ARCH ?= $(shell dpkg --print-architecture)
 VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 DIST = bilgepump-$(VERSION)-linux-$(ARCH)
 GENERATE = env -u SOURCE_DATE_EPOCH cargo run --locked --quiet -- generate
-WITH_TOOLS = PATH="$(BILGEPUMP_TOOLS)/helm/bin:$(BILGEPUMP_TOOLS)/actionlint/bin:$(BILGEPUMP_TOOLS)/cargo-deny/bin:$$PATH"
+WITH_TOOLS = PATH="$(BILGEPUMP_TOOLS)/helm/bin:$(BILGEPUMP_TOOLS)/actionlint/bin:$(BILGEPUMP_TOOLS)/cargo-deny/bin:$(BILGEPUMP_TOOLS)/nextest/bin:$$PATH"
+# The cluster that tests share lasts as long as the process BILGEPUMP_RUN.
+NEXTEST = $(WITH_TOOLS) BILGEPUMP_RUN=$$$$ exec cargo nextest run $(AS_ROOT) --locked --run-ignored all
 NEEDS = @for it in $(1); do command -v $$it >/dev/null || { echo "$@: $$it is not on PATH; see tests/README.md" >&2; exit 1; }; done
 
 # deploy/README.md explains these.
@@ -20,7 +22,7 @@ dist release: export RELEASE_URL ?= $(if $(REPOSITORY),$(REPOSITORY)/releases/do
 dist release: export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
 release: export REVISION ?= $(shell git describe --always --dirty --abbrev=40 --exclude='*' 2>/dev/null)
 
-.PHONY: demo test test-crio test-tekton test-guest lint bench bench-week manifest dist dist-macos release publish
+.PHONY: demo test test-long test-crio test-tekton test-guest lint bench bench-week manifest dist dist-macos release publish
 .PHONY: test-packages test-arm64 test-macos test-reproducible
 
 demo:
@@ -28,17 +30,22 @@ demo:
 	cargo build --locked --bins --examples
 	cargo $(AS_ROOT) run --locked --quiet --example demo
 
-# Several tests wait three minutes for kubelet, so even two cores can run four at once.
+# TESTS chooses some of them, by parts of their names.
 test: lint
-	cargo $(AS_ROOT) test --locked -- --include-ignored --test-threads 4
+	$(NEXTEST) $(TESTS)
+
+test-long:
+	tests/rig/install all
+	$(NEXTEST) --profile long $(TESTS)
 
 # The tests that concern a runtime, on a real CRI-O.
 test-crio:
 	$(call NEEDS,crio pinns conmon skopeo)
 	tests/rig/install all
-	BILGEPUMP_CRIO=1 cargo $(AS_ROOT) test --locked --test suite -- --ignored \
-		listing::a_real_runtime simulation:: kubelet::after_a_sweep kubelet::one_sweep give_up::a_job outages::a_sweep \
-		deploy::the_daemon_set logs::logs_outlive logs::logs_prints_the_very pinning::a_static_pod
+	BILGEPUMP_CRIO=1 $(NEXTEST) --ignore-default-filter \
+		runtime::listing::a_real_runtime runtime::simulation:: own_cluster::kubelet:: own_cluster::rescue:: \
+		give_up::a_job own_cluster::sunk:: long::outages:: deploy::the_daemon_set logs::logs_prints_the_very \
+		own_cluster::pinning::
 
 test-tekton:
 	$(call NEEDS,controller entrypoint)
@@ -61,7 +68,7 @@ lint:
 	deploy/check-version
 
 # PARTS names some of: containerd-1.6 containerd-2 rescue-1.6 rescue-1.7 rescue-2 node simulated usual limits refusal
-# http memory dead-pods dead-pods-chart fleet pin outages soak
+# http memory dead-pods dead-pods-chart fleet pin burst outages soak
 bench: $(if $(PARTS),,bench-week)
 	tests/rig/install cluster
 	deploy/build-static $(ARCH) target/static/bilgepump

@@ -17,7 +17,7 @@ fn on_cgroup_v2_the_unit_collects_and_pins_under_a_real_kubelet() {
 
 /// Runs etcd and the API server at full speed, and from their node this test again in the guest.
 fn outside() {
-    let control_plane = Cluster(Node::bare());
+    let control_plane = Cluster::on(Node::bare());
     systemd::start_control_plane(&control_plane);
     let patience = format!("BILGEPUMP_PATIENCE={}", std::env::var("BILGEPUMP_PATIENCE").unwrap_or("900".into()));
     let mut guest = control_plane.command("env");

@@ -30,8 +30,7 @@ fn install_tekton(cluster: &Cluster) {
     }
     cluster.kubectl("wait crd --all --for=condition=Established");
     for namespace in ["tekton-pipelines", "swept", "kept"] {
-        cluster.kubectl(&format!("create namespace {namespace}"));
-        until("it has an account", || !cluster.get(&format!("serviceaccount default -n {namespace}")).is_null());
+        cluster.create_namespace(namespace);
     }
     SETTINGS.split(' ').for_each(|name| drop(cluster.kubectl(&format!("create configmap {name} -n tekton-pipelines"))));
     cluster.import(ENTRYPOINT, "entrypoint");
@@ -99,7 +98,8 @@ fn results(cluster: &Cluster, namespace: &str) -> Option<BTreeMap<String, Value>
         let has_ended = ["True", "False"].iter().any(|status| condition["status"] == *status);
         has_ended.then(|| (run["metadata"]["name"].as_str().unwrap().to_owned(), result))
     };
-    cluster.get(&format!("taskruns,pipelineruns -n {namespace}"))["items"].as_array()?.iter().map(result).collect()
+    let runs = cluster.kubectl(&format!("get taskruns,pipelineruns -n {namespace} -o json")).json();
+    runs["items"].as_array()?.iter().map(result).collect()
 }
 
 /// In the namespace `swept`, whose pods have all been collected.

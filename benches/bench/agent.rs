@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::fixture::{JOB_LABELS, PER_POD};
-use crate::support::cluster::{Cluster, task};
+use crate::support::cluster::Cluster;
+use crate::support::pods::*;
 use crate::support::process::{Daemon, product, run};
 use crate::support::sim::*;
 use crate::support::{promptly, until};

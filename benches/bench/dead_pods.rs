@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::support::cluster::{Cluster, task};
+use crate::support::cluster::Cluster;
 use crate::support::node::{BUSYBOX, ROOT};
+use crate::support::pods::*;
 use crate::support::{CAP, until};
 use crate::{Target, quantile, row, seconds};
 
@@ -126,8 +127,8 @@ fn collect(cluster: &Cluster) {
     until("the runtime is empty", || cluster.cri().sandboxes().unwrap().is_empty());
 }
 
-fn of_both(cluster: &Cluster, ask: impl Fn(&mut crate::support::process::Process) -> f64) -> [f64; 2] {
-    ["kubelet", "containerd"].map(|name| cluster.service(name, &ask))
+fn of_both(cluster: &Cluster, ask: impl Fn(&crate::support::process::Program) -> f64) -> [f64; 2] {
+    ["kubelet", "containerd"].map(|name| ask(&cluster.service(name)))
 }
 
 fn mebibytes(cluster: &Cluster) -> [f64; 2] {

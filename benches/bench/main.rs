@@ -8,6 +8,7 @@
 mod support;
 
 mod agent;
+mod burst;
 mod chart;
 mod dead_pods;
 mod fixture;
@@ -28,7 +29,7 @@ static MISSED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 fn main() -> ExitCode {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 18] = [
+    let parts: [(&str, fn()); 19] = [
         ("containerd-1.6", || runtime::run("1.6")),
         ("containerd-2", || runtime::run("2")),
         ("rescue-1.6", || rescue::run("1.6")),
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         ("dead-pods", dead_pods::run),
         ("dead-pods-chart", chart::draw),
         ("pin", pin::run),
+        ("burst", burst::run),
         ("outages", outages::run),
         ("soak", soak::run),
     ];

@@ -71,7 +71,7 @@ fn anonymous_after(node: &Node, wait: Duration) -> f64 {
             TOKIO.block_on(list(&cri, call));
         }
         if began.elapsed() > wait {
-            let resident = node.service(Node::runtime_service(), |process| process.mebibytes("RssAnon"));
+            let resident = node.service(Node::runtime_service()).mebibytes("RssAnon");
             let files = on_cri_o().then(|| node.sh("df --output=used -B1 /run | tail -1").trim().parse().unwrap());
             samples.push(resident * f64::from(1 << 20) + files.unwrap_or(0.0));
         }

@@ -51,7 +51,7 @@ fn for_rounds(cri: &Cri, rounds: u32) -> Vec<f64> {
 
 fn idle_daemon(node: &Node, sim: &Sim, level: &str) {
     let runtime_cpu = |work: &dyn Fn()| {
-        let cpu = || node.service("containerd", |containerd| containerd.cpu_seconds());
+        let cpu = || node.service("containerd").cpu_seconds();
         let (before, elapsed) = (cpu(), seconds(work));
         1000.0 * (cpu() - before) / elapsed
     };

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::support::cluster::*;
+use crate::support::cluster::Cluster;
+use crate::support::pods::*;
 use crate::support::until;
 use crate::{Target, quantile, row};
 

@@ -1,4 +1,4 @@
-//! What the plugin does with no cluster. The rest is in the agent's `tests/suite/fleet.rs`.
+//! What the plugin does with no cluster. The rest is in the agent's `tests/suite/simulated/fleet.rs`.
 //!
 //! This has the name of that suite so that `cargo test --test suite` builds the plugin for it.
 

@@ -1,83 +1,68 @@
-//! A real one-node cluster, whose containers count their own starts.
+//! A real one-node cluster.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::process::Command;
 
 use k8s_cri::v1;
 use serde_json::{Value, json};
 
-use super::node::{BUSYBOX, Node};
-use super::process::{Ran, feed, run};
-use super::{TOKIO, filler, until};
+use super::cri::Shape;
+use super::node::Node;
+use super::pods::task;
+use super::process::{Endpoint, Ran, feed, plugin, run};
+use super::{CAP, TOKIO, until};
 
-pub struct Cluster(pub Node);
+/// Those that every cluster runs beside its runtime, in the order in which they start.
+pub const SERVICES: [&str; 5] = ["store", "apiserver", "controllers", "scheduler", "kubelet"];
+
+pub struct Cluster {
+    node: Node,
+    /// Where objects are, unless they name another.
+    pub namespace: &'static str,
+}
 
 impl Deref for Cluster {
     type Target = Node;
 
     fn deref(&self) -> &Node {
-        &self.0
+        &self.node
     }
 }
 
-/// A container that notes each of its starts on the host, and then runs `script`.
-pub fn container(name: &str, script: &str) -> Value {
-    json!({
-        "name": name,
-        "image": BUSYBOX,
-        "command": ["sh", "-c", format!("echo >>/host/starts/$POD.{name}; {script}")],
-        "env": [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
-        "volumeMounts": [{"name": "host", "mountPath": "/host"}],
-    })
-}
-
-/// A script that goes on until the test calls [`Cluster::release`] with this cue.
-pub fn wait_for(cue: &str) -> String {
-    format!("until [ -e /host/{cue} ]; do sleep 0.2; done")
-}
-
-pub fn pod(name: &str, restart: &str, containers: &[Value]) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": name, "namespace": "default"},
-        "spec": {
-            "restartPolicy": restart,
-            "terminationGracePeriodSeconds": 1,
-            "automountServiceAccountToken": false,
-            "containers": containers,
-            "volumes": [{"name": "host", "hostPath": {"path": "/run/shared"}}],
-        },
-    })
-}
-
-/// A pod that runs `script` once.
-pub fn task(name: &str, script: &str) -> Value {
-    pod(name, "Never", &[container("main", script)])
-}
-
-/// With as many annotations as the API allows, so that 68 of them pass the cap.
-pub fn fat(mut pod: Value) -> Value {
-    pod["metadata"]["annotations"] = json!({"example.com/template": filler(250_000)});
-    pod
-}
-
 impl Cluster {
+    /// Starts nothing.
+    pub fn on(node: Node) -> Self {
+        Self { node, namespace: "default" }
+    }
+
     pub fn up(runtime: &'static str) -> Self {
         Self::with_kubelet(runtime, "")
     }
 
     /// `settings` become a drop-in of kubelet's.
     pub fn with_kubelet(runtime: &'static str, settings: &str) -> Self {
-        let cluster = Self(Node::with_runtime(runtime));
-        cluster.sh(&format!("provision cluster {}; mkdir -p /run/shared/starts", cluster.socket()));
-        cluster.configure_kubelet(settings);
-        cluster.start("store", &[]);
-        cluster.start_apiserver();
-        ["controllers", "scheduler", "kubelet"].iter().for_each(|name| cluster.start(name, &[]));
-        until("the node is Ready", || cluster.is_ready());
-        until("pods can be made", || cluster.try_kubectl("get serviceaccount default", "").code == Some(0));
+        let cluster = Self::on(Node::with_runtime(runtime));
+        cluster.install(settings);
         cluster
+    }
+
+    /// Starts the control plane, and kubelet with these `settings`, on a node that has a runtime.
+    pub fn install(&self, settings: &str) {
+        self.sh(&format!("provision cluster {}; mkdir -p /run/shared/starts", self.socket()));
+        self.configure_kubelet(settings);
+        self.start("store", &[]);
+        self.start_apiserver();
+        SERVICES[2..].iter().for_each(|name| self.start(name, &[]));
+        until("the node is Ready", || self.is_ready());
+        until("pods can be made", || !self.get("serviceaccounts/default").is_null());
+    }
+
+    pub fn create_namespace(&self, name: &str) {
+        self.kubectl(&format!("create namespace {name}"));
+        until("it can have pods", || {
+            !self.get(&format!("/api/v1/namespaces/{name}/serviceaccounts/default")).is_null()
+        });
     }
 
     pub fn configure_kubelet(&self, settings: &str) {
@@ -86,8 +71,12 @@ impl Cluster {
     }
 
     pub fn start_apiserver(&self) {
-        self.start("apiserver", &[]);
-        until("the API server is ready", || self.try_kubectl("get --raw /readyz", "").code == Some(0));
+        self.start_apiserver_with(&[]);
+    }
+
+    pub fn start_apiserver_with(&self, flags: &[&str]) {
+        self.start("apiserver", flags);
+        until("the API server is ready", || self.read_api("/readyz", "*/*").is_some());
     }
 
     pub fn restart_kubelet(&self) {
@@ -95,10 +84,18 @@ impl Cluster {
         self.run_probe();
     }
 
+    /// Takes the list of sandboxes well past the cap with dead pods that are made through CRI, which is far cheaper than
+    /// through kubelet. Returns their numbers. Kubelet knows none of them, and may remove some for as long as it can list.
+    pub fn add_ballast(&self, first: usize) -> Vec<usize> {
+        let shape = Shape { containers: 0, container_padding: 0, sandbox_padding: 2 << 20 };
+        let numbers = (first..).take_while(|_| self.cri().sizes()[1] < CAP + (2 << 20));
+        numbers.inspect(|&number| drop(self.cri().fill(number..number + 1, shape))).collect()
+    }
+
     /// Waits until the kubelet that runs now has had a list refused for its size.
     #[track_caller]
     pub fn await_kubelet_over_cap(&self) {
-        until("kubelet cannot list", || self.service("kubelet", |kubelet| kubelet.log()).contains("larger than max"));
+        until("kubelet cannot list", || self.service("kubelet").log().contains("larger than max"));
     }
 
     /// For a node whose pods each have one container, which runs.
@@ -137,6 +134,24 @@ impl Cluster {
         self.try_kubectl(arguments, "").ok()
     }
 
+    pub fn plugin_command(&self, arguments: &str) -> Command {
+        let folder = plugin().parent().unwrap().display().to_string();
+        let line = format!("PATH={folder}:$PATH kubectl bilgepump {arguments} --kubeconfig /etc/kubernetes/admin.conf");
+        let mut command = self.command("sh");
+        command.args(["-c", &line]);
+        command
+    }
+
+    /// `kubectl bilgepump`.
+    pub fn plugin(&self, arguments: &str) -> Ran {
+        run(&mut self.plugin_command(arguments))
+    }
+
+    /// Waits until RBAC grants this, as in `list nodes --as ann`.
+    pub fn await_right(&self, right: &str) {
+        until(&format!("one may {right}"), || self.try_kubectl(&format!("auth can-i {right}"), "").code == Some(0));
+    }
+
     pub fn helm(&self, arguments: &str) -> Ran {
         run(self.command("helm").arg("--kubeconfig=/etc/kubernetes/admin.conf").args(arguments.split_whitespace()))
     }
@@ -146,14 +161,58 @@ impl Cluster {
         self.try_kubectl("create --validate=false -f -", &list.to_string()).ok();
     }
 
-    /// Null if there is no such object.
-    pub fn get(&self, object: &str) -> Value {
-        serde_json::from_str(&self.try_kubectl(&format!("get {object} -o json"), "").stdout).unwrap_or_default()
+    /// Reads through one `kubectl proxy`, since a kubectl for each poll would take a core.
+    fn read_api(&self, path: &str, accept: &str) -> Option<String> {
+        let proxy = Endpoint { address: ([127, 0, 0, 1], 8001).into(), network: Some(self.pid) };
+        if self.find_service("proxy").is_none() {
+            self.start("proxy", &[]);
+            until("the proxy listens", || proxy.connect().is_some());
+        }
+        self.assert_services_run();
+        let path =
+            if path.starts_with('/') { path.into() } else { format!("/api/v1/namespaces/{}/{path}", self.namespace) };
+        let reply = proxy.get_with(&path, &format!("Host: localhost\r\nAccept: {accept}\r\n"));
+        reply.filter(|(status, _)| *status == 200).map(|(_, body)| body)
     }
 
-    /// The default namespace's pods, by name.
+    /// By its path in the API, or within our namespace. Null if there is no such object.
+    pub fn get(&self, path: &str) -> Value {
+        self.read_api(path, "application/json").and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    }
+
+    pub fn node(&self) -> Value {
+        self.get("/api/v1/nodes/n1")
+    }
+
+    /// `NAME` or `NAMESPACE/NAME`.
+    pub fn pod(&self, name: &str) -> Value {
+        let (namespace, name) = name.split_once('/').unwrap_or((self.namespace, name));
+        self.get(&format!("/api/v1/namespaces/{namespace}/pods/{name}"))
+    }
+
+    /// Waits until a Job is complete, and returns the name of its first pod.
+    pub fn await_job(&self, job: &str) -> String {
+        until(&format!("the Job {job} is complete"), || {
+            has_condition(
+                &self.get(&format!("/apis/batch/v1/namespaces/{}/jobs/{job}", self.namespace)),
+                "Complete",
+                "True",
+            )
+        });
+        let pods = self.get(&format!("pods?labelSelector=job-name={job}&limit=1"));
+        pods["items"][0]["metadata"]["name"].as_str().unwrap().to_owned()
+    }
+
+    /// Waits until the Node has an event for this reason.
+    pub fn await_event(&self, reason: &str) {
+        let path =
+            format!("/api/v1/events?fieldSelector=involvedObject.kind=Node,involvedObject.name=n1,reason={reason}");
+        until(&format!("the Node has the event {reason}"), || self.get(&path)["items"][0].is_object());
+    }
+
+    /// Our namespace's pods, by name.
     pub fn pods(&self) -> Value {
-        let list = self.kubectl("get pods -o json").json();
+        let list = self.get("pods");
         list["items"]
             .as_array()
             .unwrap()
@@ -181,30 +240,31 @@ impl Cluster {
     }
 
     pub fn is_ready(&self) -> bool {
-        let node = self.get("node n1");
-        node["status"]["conditions"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .any(|c| c["type"] == "Ready" && c["status"] == "True")
+        has_condition(&self.node(), "Ready", "True")
     }
 
     pub fn await_phase(&self, pod: &str, phase: &str) {
-        until(&format!("{pod} is {phase}"), || self.get(&format!("pod {pod}"))["status"]["phase"] == phase);
+        until(&format!("{pod} is {phase}"), || self.pod(pod)["status"]["phase"] == phase);
     }
 
-    /// How many of the default namespace's pods are in this phase.
+    /// How many of our namespace's pods are in this phase.
     pub fn count(&self, phase: &str) -> usize {
-        self.kubectl(&format!("get pods --no-headers --field-selector status.phase={phase}")).stdout.lines().count()
+        self.names_in(phase).len()
+    }
+
+    pub fn names_in(&self, phase: &str) -> Vec<String> {
+        let path = format!("pods?fieldSelector=status.phase={phase}&includeObject=None");
+        let table = self.read_api(&path, "application/json;as=Table;v=v1;g=meta.k8s.io").unwrap();
+        let rows = serde_json::from_str::<Value>(&table).unwrap()["rows"].take();
+        rows.as_array().into_iter().flatten().map(|row| row["cells"][0].as_str().unwrap().to_owned()).collect()
     }
 
     /// Waits until a pod has ended and kubelet has stopped its sandbox.
     pub fn await_dead(&self, pod: &str) {
         until(&format!("{pod} has ended"), || {
-            let status = &self.get(&format!("pod {pod}"))["status"];
-            let stopped = |c: &Value| c["type"] == "PodReadyToStartContainers" && c["status"] == "False";
-            ["Succeeded", "Failed"].iter().any(|phase| status["phase"] == *phase)
-                && status["conditions"].as_array().into_iter().flatten().any(stopped)
+            let pod = self.pod(pod);
+            ["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase)
+                && has_condition(&pod, "PodReadyToStartContainers", "False")
         });
     }
 
@@ -217,4 +277,12 @@ impl Cluster {
         let files = std::fs::read_dir(self.path("/run/shared/starts")).unwrap().map(Result::unwrap);
         files.map(|file| (file.file_name().into_string().unwrap(), file.metadata().unwrap().len())).collect()
     }
+}
+
+fn has_condition(object: &Value, kind: &str, status: &str) -> bool {
+    object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|it| it["type"] == kind && it["status"] == status)
 }

@@ -1,6 +1,6 @@
 //! A CRI client of the tests' own, which plays kubelet: it makes pods, and asks for the whole lists.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use futures_util::{StreamExt, stream};
@@ -118,6 +118,16 @@ impl Cri {
             containers.chain(sandboxes.into_inner().items.into_iter().map(|sandbox| sandbox.id)).collect();
         ids.sort();
         ids
+    }
+
+    /// How many records it holds of each pod, by name.
+    pub fn records_by_pod(&self) -> BTreeMap<String, usize> {
+        let containers = self.containers().unwrap().into_iter().map(|container| container.labels);
+        let mut records = BTreeMap::new();
+        for labels in containers.chain(self.sandboxes().unwrap().into_iter().map(|sandbox| sandbox.labels)) {
+            *records.entry(labels["io.kubernetes.pod.name"].clone()).or_default() += 1;
+        }
+        records
     }
 
     pub fn stop_sandbox(&self, id: &str) {

@@ -34,10 +34,6 @@ pub fn pod(port: u16) -> Value {
 }
 
 impl Node {
-    pub fn start_service(&self, unit: &str, command: &str) {
-        self.start(unit, &command.split(' ').collect::<Vec<_>>());
-    }
-
     pub fn etcd_on(&self, port: u16) -> Endpoint {
         Endpoint { address: ([127, 0, 0, 1], port).into(), network: Some(self.pid) }
     }

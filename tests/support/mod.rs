@@ -3,12 +3,18 @@
 #![allow(dead_code, reason = "each of the three uses a part")]
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a test fails")]
 
+pub mod chart;
 pub mod cluster;
 pub mod cri;
+pub mod doctor;
 pub mod etcd;
+pub mod flood;
 pub mod node;
 pub mod outage;
+pub mod pods;
 pub mod process;
+pub mod services;
+pub mod shared;
 pub mod sim;
 pub mod systemd;
 

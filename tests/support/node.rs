@@ -1,15 +1,13 @@
 //! A real machine in miniature, made by `tests/rig/node`. Needs root and `tests/rig/install`.
 
-use std::collections::HashMap;
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 
-use nix::sys::signal::Signal;
-
 use super::cri::Cri;
-use super::process::{Daemon, Process, Ran, product, run, test_flag};
+use super::process::{Daemon, Ran, product, run, test_flag};
 use super::until;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -61,11 +59,11 @@ pub fn in_guest(body: impl FnOnce()) {
 }
 
 pub struct Node {
-    keeper: Child,
+    /// `None` for a node that outlives this test.
+    keeper: Option<Child>,
     /// Its first process, as seen from outside.
     pub pid: i32,
     runtime: Mutex<&'static str>,
-    services: Mutex<HashMap<String, Process>>,
 }
 
 impl Node {
@@ -78,21 +76,39 @@ impl Node {
     pub fn boot(arguments: &[&str]) -> Self {
         let mut keeper = Command::new(format!("{ROOT}/tests/rig/node"));
         keeper.args(arguments);
-        let mut keeper =
-            keeper.env("PATH", search_path("1.6")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self::boot_by(keeper.stdin(Stdio::piped()))
+    }
+
+    /// `keeper` runs `tests/rig/node`.
+    pub fn boot_by(keeper: &mut Command) -> Self {
+        let mut keeper = keeper.env("PATH", search_path("1.6")).stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         BufReader::new(keeper.stdout.take().unwrap()).read_line(&mut line).unwrap();
         let pid = line.trim().parse().expect("the node did not start");
-        Self { keeper, pid, runtime: Mutex::new("1.6"), services: Mutex::default() }
+        Self { keeper: Some(keeper), pid, runtime: Mutex::new("1.6") }
+    }
+
+    /// A node that runs already, and goes on after this is dropped.
+    pub fn join(pid: i32, runtime: &'static str) -> Self {
+        Self { keeper: None, pid, runtime: Mutex::new(runtime) }
+    }
+
+    /// Lets it outlive this test.
+    pub fn detach(&mut self) {
+        self.keeper = None;
     }
 
     /// With containerd "1.6", "1.7" or "2", or with "k3s", which is containerd 2 with its socket where k3s has it.
     pub fn with_runtime(runtime: &'static str) -> Self {
         let node = Self::bare();
-        node.sh("provision runtime");
-        node.start_runtime(runtime);
-        node.import(BUSYBOX, "");
+        node.install_runtime(runtime);
         node
+    }
+
+    pub fn install_runtime(&self, runtime: &'static str) {
+        self.sh("provision runtime");
+        self.start_runtime(runtime);
+        self.import(BUSYBOX, "");
     }
 
     /// Starts the runtime on what it has stored, ending the one that runs.
@@ -120,7 +136,7 @@ impl Node {
         if on_cri_o() { "crio" } else { "containerd" }
     }
 
-    fn containerd_version(&self) -> &'static str {
+    pub fn containerd_version(&self) -> &'static str {
         Some(*self.runtime.lock().unwrap()).filter(|&runtime| runtime != "k3s").unwrap_or("2")
     }
 
@@ -130,6 +146,13 @@ impl Node {
             "k3s" => K3S_SOCKET,
             _ => SOCKET,
         }
+    }
+
+    /// One that is not kubelet's.
+    pub fn start_a_second_containerd(&self, socket: &str) {
+        let own = ["--root=/var/lib/other", "--state=/run/other", "--config=/etc/containerd/config.toml"];
+        self.start("other", &[&["containerd", "--address", socket][..], &own].concat());
+        until("the second answers", || Cri::at(&self.path(socket)).version().is_some());
     }
 
     /// Makes an image with `tests/rig/image`, which has these arguments after the tag.
@@ -191,45 +214,33 @@ impl Node {
         run(self.command(product()).args(arguments.split_whitespace()).args(test_flag(arguments)))
     }
 
+    /// Keeps the agent off a pod, as another sweep would. No rule can, since rules do not cover a deleted pod.
+    pub fn lock_pod(&self, uid: &str) -> File {
+        let folder = self.path("/var/lib/bilgepump/sweeping");
+        std::fs::create_dir_all(&folder).unwrap();
+        let file = File::create(folder.join(format!("{uid}.json"))).unwrap();
+        file.lock().unwrap();
+        file
+    }
+
+    /// Until this is dropped, every start and stop of a sandbox that has a network of its own hangs in the CNI.
+    pub fn hold_the_cni(&self) -> File {
+        let lock = File::open(self.path("/var/lib/cni/networks/pods/lock")).unwrap();
+        lock.lock().unwrap();
+        lock
+    }
+
     pub fn daemon(&self, arguments: &str) -> Daemon {
         Daemon::start(self.command(product()).arg("run").args(arguments.split_whitespace()), Some(self.pid))
-    }
-
-    /// Starts or restarts one of `tests/rig/service`'s services.
-    pub fn start(&self, name: &str, arguments: &[&str]) {
-        self.stop(name);
-        let process = Process::spawn(self.command(format!("{ROOT}/tests/rig/service")).arg(name).args(arguments));
-        self.services.lock().unwrap().insert(name.to_owned(), process);
-    }
-
-    pub fn stop(&self, name: &str) {
-        let stopped = self.services.lock().unwrap().remove(name);
-        // The API server would wait a minute for its watchers to leave.
-        if let Some(mut process) = stopped.filter(|_| name != "apiserver") {
-            process.signal(Signal::SIGTERM);
-            process.wait();
-        }
-    }
-
-    /// Spares a test from waiting on a service that has died.
-    pub fn assert_services_run(&self) {
-        let dead = self
-            .services
-            .lock()
-            .unwrap()
-            .iter_mut()
-            .find_map(|(name, process)| (!process.is_running()).then(|| name.clone()));
-        assert_eq!(dead, None, "a service has ended");
-    }
-
-    pub fn service<T>(&self, name: &str, ask: impl FnOnce(&mut Process) -> T) -> T {
-        ask(self.services.lock().unwrap().get_mut(name).unwrap())
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.services().iter().for_each(|(name, service)| service.show_the_end_of_its_log(name));
+        }
         // Waiting closes its standard input, which is its cue to end.
-        self.keeper.wait().ok();
+        self.keeper.as_mut().map(Child::wait);
     }
 }

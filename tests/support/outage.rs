@@ -5,8 +5,9 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, container, pod, wait_for};
-use super::cri::{Shape, uid_of};
+use super::cluster::Cluster;
+use super::cri::uid_of;
+use super::pods::{container, pod, wait_for};
 use super::until;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +47,20 @@ pub struct Case {
     pub action: Action,
 }
 
+/// What once made kubelet run work again or report a wrong exit code, and what must still go.
+const KNOWN: [Case; 4] = [
+    Case { policy: "OnFailure", exit: Exit::During(0), action: Action::ForceDelete },
+    Case { policy: "Never", exit: Exit::During(0), action: Action::MarkFailed },
+    Case { policy: "OnFailure", exit: Exit::Before(0), action: Action::ForceDelete },
+    Case { policy: "Never", exit: Exit::Before(3), action: Action::Nothing },
+];
+
 impl Case {
+    /// The known ones, and six more.
+    pub fn usual(random: &mut fastrand::Rng) -> Vec<Self> {
+        KNOWN.into_iter().chain((0..6).map(|_| Self::random(random))).collect()
+    }
+
     pub fn random(random: &mut fastrand::Rng) -> Self {
         use Action::*;
         let policy = random.choice(["Never", "OnFailure", "Always"]).unwrap();
@@ -99,11 +113,57 @@ impl Case {
 }
 
 /// The pods of one outage.
-pub struct Twins(Vec<(Case, [String; 2])>);
+pub struct Twins {
+    pairs: Vec<(Case, [String; 2])>,
+    cue: String,
+}
 
 impl Twins {
     fn each(&self) -> impl Iterator<Item = (Case, &str)> {
-        self.0.iter().flat_map(|(case, names)| names.iter().map(|name| (*case, name.as_str())))
+        self.pairs.iter().flat_map(|(case, names)| names.iter().map(|name| (*case, name.as_str())))
+    }
+
+    /// Starts two pods for each case. The locks keep the agent off the twins. `round` makes their names unique.
+    pub fn start(cluster: &Cluster, round: usize, cases: &[Case]) -> (Self, Vec<File>) {
+        let names = |index: usize| ["swept", "twin"].map(|role| format!("{role}-{round}-{index}"));
+        let pairs = cases.iter().enumerate().map(|(index, case)| (*case, names(index))).collect();
+        let twins = Self { pairs, cue: format!("outage-{round}") };
+        cluster.create(&twins.each().map(|(case, name)| case.manifest(name, &twins.cue)).collect::<Vec<_>>());
+        for (case, name) in twins.each() {
+            if matches!(case.exit, Exit::Before(_)) {
+                cluster.await_dead(name)
+            } else {
+                cluster.await_phase(name, "Running")
+            }
+        }
+        until("every container has noted its start", || {
+            twins.each().all(|(_, name)| cluster.starts().contains_key(&format!("{name}.main")))
+        });
+        let pods = cluster.pods();
+        let left_alone = pods.as_object().unwrap().iter().filter(|(name, _)| name.starts_with("twin"));
+        (twins, left_alone.map(|(_, pod)| cluster.lock_pod(pod["metadata"]["uid"].as_str().unwrap())).collect())
+    }
+
+    /// Plays each case out while kubelet is away, and sweeps. Returns how many pods went. Locked ballast keeps the lists
+    /// over the cap through this sweep, so that kubelet cannot get ahead of it.
+    pub fn act_and_sweep(&self, cluster: &Cluster) -> usize {
+        cluster.release(&self.cue);
+        for (_, name) in self.each().filter(|(case, _)| matches!(case.exit, Exit::During(_))) {
+            until(&format!("{name} has exited"), || !cluster.runs(name));
+        }
+        self.each().for_each(|(case, name)| act(cluster, case, name, &self.cue));
+
+        let records = |(_, names): &(Case, [String; 2])| names.each_ref().map(|name| cluster.cri().records_of(name));
+        let before = Vec::from_iter(self.pairs.iter().map(records));
+        sweep(cluster);
+        let mut removed = 0;
+        for (pair @ (case, _), before) in self.pairs.iter().zip(before) {
+            let after = records(pair);
+            assert_eq!(before[1], after[1], "the twin of {case:?} was touched");
+            assert!(!case.is_a_race() || before[0] == after[0], "kubelet had not finished with {case:?}");
+            removed += usize::from(after[0].is_empty());
+        }
+        removed
     }
 
     /// Waits for kubelet, and then says where a pod differs from its twin.
@@ -122,7 +182,7 @@ impl Twins {
             let ended = &main["state"]["terminated"];
             json!([starts[&format!("{name}.main")], phase, main["restartCount"], ended["exitCode"], ended["reason"]])
         };
-        let certain = self.0.iter().filter(|(case, _)| !case.is_a_race());
+        let certain = self.pairs.iter().filter(|(case, _)| !case.is_a_race());
         let outcomes = certain.map(|(case, names)| (case, names, names.each_ref().map(|name| outcome(*case, name))));
         let differing = outcomes.filter(|(.., [swept, twin])| swept != twin);
         differing
@@ -131,88 +191,41 @@ impl Twins {
     }
 }
 
-/// Returns the pods, and how many of them the agent removed during the outage. `round` makes their names unique.
+/// Returns the pods, and how many of them the agent removed during the outage.
 pub fn play(cluster: &Cluster, round: usize, outage: Outage, cases: &[Case]) -> (Twins, usize) {
-    let names = |index: usize| ["swept", "twin"].map(|role| format!("{role}-{round}-{index}"));
-    let twins = Twins(cases.iter().enumerate().map(|(index, case)| (*case, names(index))).collect());
-    let cue = format!("outage-{round}");
-    cluster.create(&twins.each().map(|(case, name)| case.manifest(name, &cue)).collect::<Vec<_>>());
-    for (case, name) in twins.each() {
-        if matches!(case.exit, Exit::Before(_)) {
-            cluster.await_dead(name)
-        } else {
-            cluster.await_phase(name, "Running")
+    let (twins, _left_alone) = Twins::start(cluster, round, cases);
+    let ballast = (outage != Outage::KubeletStopped).then(|| add_locked_ballast(cluster, round));
+    match outage {
+        Outage::KubeletStopped => cluster.stop("kubelet"),
+        Outage::Sunk => await_kubelet_sunk(cluster),
+        Outage::SunkAndRestarted => {
+            cluster.start("kubelet", &[]);
+            cluster.await_kubelet_over_cap();
         }
     }
-    until("every container has noted its start", || {
-        twins.each().all(|(_, name)| cluster.starts().contains_key(&format!("{name}.main")))
-    });
-    let pods = cluster.pods();
-    let uids = pods.as_object().unwrap().iter().filter(|(name, _)| name.starts_with("twin"));
-    let _left_alone: Vec<File> = uids.map(|(_, pod)| lock(cluster, pod["metadata"]["uid"].as_str().unwrap())).collect();
-
-    let ballast = begin(cluster, round, outage);
-    cluster.release(&cue);
-    for (_, name) in twins.each().filter(|(case, _)| matches!(case.exit, Exit::During(_))) {
-        until(&format!("{name} has exited"), || !cluster.runs(name));
-    }
-    twins.each().for_each(|(case, name)| act(cluster, case, name, &cue));
-
-    // The lists stay over the cap through this sweep, so that kubelet cannot get ahead of it.
-    let records = || {
-        twins.0.iter().map(|(_, names)| names.each_ref().map(|name| cluster.cri().records_of(name))).collect::<Vec<_>>()
-    };
-    let before = records();
-    let sweep = || cluster.bilgepump("sweep --retention 0s").exits(1).says("held by another bilgepump");
-    sweep();
-    let mut removed = 0;
-    for ((case, _), (before, after)) in twins.0.iter().zip(before.iter().zip(records())) {
-        assert_eq!(before[1], after[1], "the twin of {case:?} was touched");
-        assert!(!case.is_a_race() || before[0] == after[0], "kubelet had not finished with {case:?}");
-        removed += usize::from(after[0].is_empty());
-    }
-
+    let removed = twins.act_and_sweep(cluster);
     drop(ballast);
     match outage {
         Outage::KubeletStopped => cluster.start("kubelet", &[]),
-        _ => drop(sweep()),
+        _ => sweep(cluster),
     }
     cluster.run_probe();
     (twins, removed)
 }
 
-/// Keeps the agent off a pod, as another sweep would. No rule can, since rules do not cover a deleted pod.
-fn lock(cluster: &Cluster, uid: &str) -> File {
-    let folder = cluster.path("/var/lib/bilgepump/sweeping");
-    std::fs::create_dir_all(&folder).unwrap();
-    let file = File::create(folder.join(format!("{uid}.json"))).unwrap();
-    file.lock().unwrap();
-    file
+fn sweep(cluster: &Cluster) {
+    cluster.bilgepump("sweep --no-dry-run --retention 0s").exits(1).says("held by another bilgepump");
 }
 
 /// Returns the locks on the dead pods that hold the list over the cap.
-fn begin(cluster: &Cluster, round: usize, outage: Outage) -> Vec<File> {
-    if outage == Outage::KubeletStopped {
-        cluster.stop("kubelet");
-        return Vec::new();
-    }
-    let logged = || cluster.service("kubelet", |kubelet| kubelet.log());
-    let (earlier, mut locks) = (logged().len(), Vec::new());
-    // Kubelet knows none of these pods, and may remove some for as long as it can list.
-    for number in 1000 * round.. {
-        if cluster.cri().sizes()[1] > 18 << 20 {
-            break;
-        }
-        cluster.cri().fill(number..number + 1, Shape { containers: 0, container_padding: 0, sandbox_padding: 2 << 20 });
-        locks.push(lock(cluster, &uid_of(&format!("job-{number}"))));
-    }
-    if outage == Outage::SunkAndRestarted {
-        cluster.start("kubelet", &[]);
-        cluster.await_kubelet_over_cap();
-    } else {
-        until("kubelet has stopped syncing", || logged()[earlier..].contains("pleg was last seen active"));
-    }
-    locks
+pub fn add_locked_ballast(cluster: &Cluster, round: usize) -> Vec<File> {
+    let numbers = cluster.add_ballast(1000 * round).into_iter();
+    numbers.map(|number| cluster.lock_pod(&uid_of(&format!("job-{number}")))).collect()
+}
+
+/// This takes three minutes, for a kubelet that has not been sunk before.
+pub fn await_kubelet_sunk(cluster: &Cluster) {
+    until("kubelet has stopped syncing", || cluster.service("kubelet").log().contains("pleg was last seen active"));
 }
 
 fn act(cluster: &Cluster, case: Case, name: &str, cue: &str) {

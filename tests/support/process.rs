@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -106,13 +107,58 @@ impl Ran {
     }
 }
 
-/// A program in the background. It is killed when dropped, and its log is shown if a test is failing.
+/// A table's row, with single spaces.
+#[track_caller]
+pub fn row(ran: &Ran, first_cell: &str) -> String {
+    let line = ran.stdout.lines().find(|line| line.starts_with(&format!("{first_cell} ")));
+    line.unwrap_or_else(|| panic!("{ran:?}")).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// A program in the background, whoever started it.
+pub struct Program {
+    /// The program's own id, as seen from outside any node. Under `nsenter`, that is the child's child.
+    pub pid: i32,
+    pub log: PathBuf,
+}
+
+impl Program {
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// A figure of /proc/PID/status that is in kB, such as `VmRSS`, in MiB.
+    pub fn mebibytes(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        let clock = nix::time::clock_getcpuclockid(Pid::from_raw(self.pid)).unwrap();
+        std::time::Duration::from(clock.now().unwrap()).as_secs_f64()
+    }
+
+    pub fn show_the_end_of_its_log(&self, title: &str) {
+        let log = self.log();
+        let tail: Vec<String> = log.lines().rev().take(12).map(|line| line.chars().take(300).collect()).collect();
+        eprintln!("--- {title}\n{}", tail.into_iter().rev().collect::<Vec<_>>().join("\n"));
+    }
+}
+
+/// A program that is this test's child. It is killed when dropped, and its log is shown if the test is failing.
 pub struct Process {
     child: Child,
-    /// The program's own id: under `nsenter`, that is the child's child.
-    pub pid: i32,
-    log: tempfile::NamedTempFile,
+    program: Program,
     title: String,
+    _log: tempfile::NamedTempFile,
+}
+
+impl Deref for Process {
+    type Target = Program;
+
+    fn deref(&self) -> &Program {
+        &self.program
+    }
 }
 
 impl Process {
@@ -127,7 +173,12 @@ impl Process {
         };
         let pid = if command.get_program() == "nsenter" { eventually("nsenter forks", inner) } else { outer };
         let words = command.get_args().map(|word| word.to_string_lossy()).filter(|word| !word.starts_with('-'));
-        Self { child, pid, log, title: words.collect::<Vec<_>>().join(" ") }
+        Self {
+            child,
+            program: Program { pid, log: log.path().into() },
+            title: words.collect::<Vec<_>>().join(" "),
+            _log: log,
+        }
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -147,22 +198,6 @@ impl Process {
     pub fn wait(&mut self) -> Option<i32> {
         eventually("the process ends", || self.child.try_wait().unwrap()).code()
     }
-
-    pub fn log(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
-    }
-
-    /// A figure of /proc/PID/status that is in kB, such as `VmRSS`, in MiB.
-    pub fn mebibytes(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
-    }
-
-    pub fn cpu_seconds(&self) -> f64 {
-        let clock = nix::time::clock_getcpuclockid(Pid::from_raw(self.pid)).unwrap();
-        std::time::Duration::from(clock.now().unwrap()).as_secs_f64()
-    }
 }
 
 impl Drop for Process {
@@ -170,9 +205,7 @@ impl Drop for Process {
         self.signal(Signal::SIGKILL);
         self.child.wait().ok();
         if std::thread::panicking() {
-            let log = self.log();
-            let tail: Vec<String> = log.lines().rev().take(12).map(|line| line.chars().take(300).collect()).collect();
-            eprintln!("--- {}\n{}", self.title, tail.into_iter().rev().collect::<Vec<_>>().join("\n"));
+            self.show_the_end_of_its_log(&self.title);
         }
     }
 }
@@ -190,8 +223,13 @@ impl Endpoint {
     }
 
     pub fn get(self, path: &str) -> Option<(u16, String)> {
+        self.get_with(path, "")
+    }
+
+    /// Each of the `headers` ends its own line.
+    pub fn get_with(self, path: &str, headers: &str) -> Option<(u16, String)> {
         let (mut stream, mut reply) = (self.connect()?, String::new());
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).ok()?;
         stream.read_to_string(&mut reply).ok()?;
         Some((reply.get(9..12)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.to_owned()))
     }
@@ -220,6 +258,16 @@ impl Endpoint {
     pub fn await_pin_check(self) {
         let checks = self.metric("etcd_pin_checks_total");
         self.await_metric("etcd_pin_checks_total", |now| now >= checks + 2.0);
+    }
+
+    /// Waits until a check of the log disk that began after this call has ended. `folder` is on that disk.
+    pub fn await_disk_check(self, folder: &Path) {
+        // Each new inode that the daemon reports shows that another check has begun, so the one before it has ended.
+        for _ in 0..3 {
+            File::create(folder.join(format!("mark-{}", fastrand::u32(..)))).unwrap();
+            let inodes = || nix::sys::statvfs::statvfs(folder).map(|it| it.files_free() as f64 / it.files() as f64);
+            self.await_metric(r#"log_disk_free_ratio{resource="inodes"}"#, |free| Ok(free) == inodes());
+        }
     }
 
     /// Waits until a pass that began after this call has made its plan.

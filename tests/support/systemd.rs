@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, container, pod, task};
-use super::node::{BUSYBOX, Node, ROOT};
+use super::cluster::Cluster;
+use super::node::{Node, ROOT};
+use super::pods::{container, pod, task};
 use super::process::{Endpoint, product, run};
 use super::{etcd, eventually, until};
 
@@ -19,11 +20,10 @@ const LOG: &str = "/var/log/bilgepump.service.log";
 pub fn boot() -> Cluster {
     let node = Node::boot(&["systemd"]);
     until("systemd runs", || run(node.command("systemctl").arg("is-system-running")).code == Some(0));
-    node.sh("provision runtime; mkdir -p /run/shared/starts");
-    node.start_runtime("2");
-    node.import(BUSYBOX, "");
+    node.install_runtime("2");
+    node.sh("mkdir -p /run/shared/starts");
     node.import(etcd::IMAGE, "etcd");
-    Cluster(node)
+    Cluster::on(node)
 }
 
 /// Starts etcd and an API server that takes pods. They have to name their node, since nothing schedules them.
@@ -139,7 +139,7 @@ fn keeps_a_static_pod_pinned_through_a_kubelet_restart(unit @ Unit { cluster, ht
 }
 
 fn reads_the_node_right(Unit { cluster, http }: &Unit) {
-    let capacity = cluster.get("node n1")["status"]["capacity"]["memory"].take();
+    let capacity = cluster.node()["status"]["capacity"]["memory"].take();
     let capacity = capacity.as_str().unwrap().strip_suffix("Ki").unwrap().parse::<f64>().unwrap() * 1024.0;
     let limit = http.metric("dead_memory_limit_bytes");
     assert!((limit - capacity / 10.0).abs() <= 1.0, "{limit} is not a tenth of the node's {capacity}");

@@ -13,6 +13,7 @@ use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{CRI_O, Pod, Shared, Sim};
@@ -39,6 +40,10 @@ pub struct Objects {
     /// Such as `list pods`, in the whole cluster, or `get pods/proxy`.
     pub denied: Vec<&'static str>,
     pub jobs: Vec<Value>,
+    /// How many pages of metrics have been sent.
+    pub pages_sent: usize,
+    /// Makes every request that hangs fail, as when the API server gives up on it.
+    pub end_the_hanging: CancellationToken,
     /// The node whose agent is a daemon. It shares its pods' annotations and its events with this API server.
     live: Option<Shared>,
 }
@@ -227,7 +232,17 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, base: &'s
             let path = head.uri.path().strip_prefix(base).unwrap_or_default();
             let path = path.trim_start_matches("/api/v1/").trim_start_matches("/apis/batch/v1/");
             let reply = all.lock().unwrap().answer(path, head.uri.query().unwrap_or_default(), patch);
-            let Some((code, body)) = reply else { return std::future::pending().await };
+            let (code, body) = match reply {
+                Some(reply) => {
+                    all.lock().unwrap().pages_sent += usize::from(path.ends_with("/proxy/metrics"));
+                    reply
+                }
+                None => {
+                    let end = all.lock().unwrap().end_the_hanging.clone();
+                    end.cancelled().await;
+                    (504, String::new())
+                }
+            };
             http::Response::builder().status(code).body(Full::<Bytes>::from(body))
         }
     });

@@ -1,0 +1,13 @@
+//! Tests that need a cluster of their own, since they sink it, or change its control plane or its host for good.
+
+mod deploy;
+mod disk;
+mod doctor;
+pub mod give_up;
+mod install;
+mod kubelet;
+mod pinning;
+mod rescue;
+mod runbook;
+mod sunk;
+mod systemd;

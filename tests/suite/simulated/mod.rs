@@ -1,0 +1,32 @@
+//! The product on the simulated node, which needs no root.
+
+mod collection;
+mod config;
+mod daemon;
+mod doctor;
+mod doctor_faults;
+mod dry_run;
+pub mod early_removal;
+mod estimate;
+mod fairness;
+pub mod fleet;
+pub mod give_up;
+mod history;
+mod late_keep;
+pub mod listing;
+mod logs;
+pub mod memory;
+pub mod node_condition;
+mod orders;
+mod pacing;
+mod packaging;
+pub mod promises;
+pub mod reload;
+pub mod retention;
+mod runs;
+mod shortfall;
+pub mod stalls;
+mod storms;
+pub mod watch;
+mod why;
+pub mod wrong_runtime;
