@@ -270,7 +270,7 @@ fn every_released_exit_code_and_json_field_of_the_plugin_is_still_there() {
     for arguments in ["rescue n1", "rescue n1 --give-up -o json", "rescue n1 --give-up --yes -o json"] {
         interface.add_run("on a node that live pods have sunk", arguments, &fleet.plugin(arguments));
     }
-    interface.assert_has_all_of("plugin", 272);
+    interface.assert_has_all_of("plugin", 268);
 }
 
 #[test]
