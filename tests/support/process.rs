@@ -138,6 +138,12 @@ impl Program {
         std::time::Duration::from(clock.now().unwrap()).as_secs_f64()
     }
 
+    /// The daemon logs on a thread of its own, so a line may come after what it tells of can be seen.
+    #[track_caller]
+    pub fn await_log(&self, text: &str) -> String {
+        eventually(&format!("it logs {text:?}"), || Some(self.log()).filter(|log| log.contains(text)))
+    }
+
     pub fn show_the_end_of_its_log(&self, title: &str) {
         let log = self.log();
         let tail: Vec<String> = log.lines().rev().take(12).map(|line| line.chars().take(300).collect()).collect();

@@ -47,7 +47,7 @@ fn after_etcd_is_restored_the_daemon_collects_new_pods_and_sees_new_labels() {
     assert!(!cluster.cri().records_of("audited").is_empty());
     // This is beyond the contract, and all that the agent can do is to say so.
     until("the collected pod has run again", || cluster.starts()["again.main"] == 2);
-    let log = daemon.process.log();
+    let log = daemon.process.await_log("a collected pod has come back");
     let named: Vec<&str> = log.lines().filter(|line| line.contains("a collected pod has come back")).collect();
     assert!(!named.is_empty() && named.iter().all(|line| line.contains("default/again")), "{log}");
     cluster.kubectl("label pod audited audit-");

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use crate::simulated::node_condition::ENABLED;
 use crate::support::cluster::Cluster;
+use crate::support::eventually;
 use crate::support::node::ROOT;
 use crate::support::pods::*;
 use crate::support::process::{product, run};
-use crate::support::{eventually, until};
 
 /// The shell block of a page that has this text in it.
 fn block(page: &str, text: &str) -> String {
@@ -50,7 +50,7 @@ fn the_runbook_s_recipe_rescues_a_node_through_a_privileged_pod_and_the_conditio
     assert_eq!(began["status"], "True");
     drop(daemon);
     let daemon = watcher("");
-    until("it has written again", || daemon.process.log().contains("wrote the condition"));
+    daemon.process.await_log("wrote the condition");
     assert_eq!(has_reason("CollectionPaused").unwrap()["lastTransitionTime"], began["lastTransitionTime"]);
 
     let shell = |script: &str| {

@@ -165,7 +165,8 @@ fn the_largest_namespace_pays_in_the_open_and_only_with_what_the_journal_shows_c
     assert_eq!(listed(), json!(["large", "asks"]));
     dry_run("").says("would then delete the logs of 2 pods");
     let daemon = disk.daemon("--dry-run");
-    assert!(disk.deleted(&daemon).is_empty() && daemon.process.log().contains("the logs of 2 collected pods stay"));
+    assert!(disk.deleted(&daemon).is_empty());
+    daemon.process.await_log("the logs of 2 collected pods stay");
     drop(daemon);
 
     // The API server is not needed, and hears of it afterwards.
@@ -230,6 +231,6 @@ fn inodes_are_freed_too_and_a_read_only_disk_is_named() {
 
     disk.node.sh("until mount -o remount,ro,nr_inodes=950 /var/log/pods; do :; done");
     daemon.http.await_metric(r#"errors_total{cause="pod_logs"}"#, |errors| errors > 0.0);
-    until("it says why", || daemon.process.log().contains("is read-only here"));
+    daemon.process.await_log("is read-only here");
     disk.sim.bilgepump(&format!("doctor {}", disk.flags())).says("log_disk_read_only");
 }

@@ -111,7 +111,8 @@ fn a_full_or_read_only_state_dir_stops_the_journal_and_not_the_removals() {
         daemon.http.await_metric("removed_pods_total", |pods| pods == pod as f64 + 1.0);
         (made, daemon.http.metric(r#"errors_total{cause="state_dir"}"#) > errors)
     };
-    assert!(collect(0).1 && daemon.process.log().contains("No space left"));
+    assert!(collect(0).1);
+    daemon.process.await_log("No space left");
     node.sh("rm /var/lib/bilgepump/ballast; until mount -o remount,ro /var/lib/bilgepump; do :; done");
     assert!(collect(1).1);
     node.sh("mount -o remount,rw /var/lib/bilgepump");

@@ -105,6 +105,7 @@ fn a_host_service_is_pinned_thread_by_thread_and_can_be_unpinned() {
 
     node.grant("0");
     daemon.http.await_metric(r#"etcd_pin_refusals_total{cause="all_exclusive"}"#, |refusals| refusals == 1.0);
+    daemon.http.await_pin_check();
     assert!(node.cpus_of(PORT).starts_with('1'), "it falls back to the shared pool");
     assert_eq!((daemon.http.metric("etcd_pinned"), daemon.http.metric("etcd_exclusive_overlap_cpus")), (0.0, 0.0));
     node.grant("");
@@ -252,7 +253,7 @@ fn without_the_host_s_processes_pin_says_so_and_the_daemon_raises_no_alarm() {
     let daemon = Daemon::start(&mut in_a_pod(&format!("run {OFTEN} --set pin.cpus=0")), Some(node.pid));
     daemon.http.await_metric("etcd_pin_checks_total", |checks| checks >= 3.0);
     assert_eq!(["etcd_pin_wanted", "etcd_pin_refusals_total"].map(|name| daemon.http.metric(name)), [0.0, 0.0]);
-    let log = daemon.process.log();
+    let log = daemon.process.await_log("cannot look for etcd");
     assert_eq!((log.matches("cannot look for etcd").count(), log.contains("EtcdPin")), (1, false), "{log}");
 }
 
@@ -332,7 +333,7 @@ fn a_drift_is_put_right_while_state_dir_is_stalled() {
     daemon.http.await_pin_check();
     node.sh(&format!("taskset -acp 1 {}", node.pid_on(PORT)));
     node.await_cpus(PORT, "0");
-    assert!(daemon.process.log().contains("does not answer"));
+    daemon.process.await_log("does not answer");
 
     drop(writer);
     until("the record is written anew", || node.path(RECORD).is_file());

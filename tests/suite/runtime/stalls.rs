@@ -54,7 +54,7 @@ fn with_its_files_on_a_stalled_filesystem_it_answers_repairs_the_pin_and_stops()
 
     daemon.process.signal(Signal::SIGTERM);
     assert_eq!(daemon.process.wait(), Some(0));
-    assert!(daemon.process.log().contains("collection is stalled"));
+    daemon.process.await_log("collection is stalled");
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn with_all_of_state_dir_on_a_stalled_filesystem_it_repairs_the_pin_and_is_not_r
     node.await_cpus(PORT, "1");
 
     stall(&node, "state", "/var/lib/bilgepump");
-    until("the pin has met the stall", || daemon.process.log().contains("/var/lib/bilgepump does not answer"));
+    daemon.process.await_log("/var/lib/bilgepump does not answer");
     node.sh(&format!("taskset -a -p -c 0 {}", node.pid_on(PORT)));
     node.await_cpus(PORT, "1");
     until("it is not ready", || daemon.http.get("/readyz").unwrap().1.contains("thread stands still"));

@@ -48,7 +48,7 @@ fn it_follows_an_edit_and_keeps_the_last_good_settings_when_the_file_breaks() {
 
     sim.configure("gc.retention = 'oops'");
     daemon.http.await_metric("config_valid", |valid| valid == 0.0);
-    assert!(daemon.process.log().contains("config.toml:1"));
+    daemon.process.await_log("config.toml:1");
     sim.world().add("another", Pod::young());
     until("the last good retention has taken it", || sim.world().names().is_empty());
     sim.configure("");

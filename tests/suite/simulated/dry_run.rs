@@ -18,7 +18,7 @@ fn over_the_cap_every_command_names_the_dry_run_and_its_file_and_no_dry_run_resc
     let daemon = sim.daemon("--cluster-config cluster.toml");
     until("it is ready", || daemon.http.is_ready());
     daemon.http.await_pass();
-    let log = daemon.process.log();
+    let log = daemon.process.await_log("over the cap");
     drop(daemon);
 
     // The daemon has gone, as after an uninstall, and its copy has not.

@@ -64,6 +64,7 @@ fn the_daemon_tells_a_namespace_once_and_the_rest_as_it_stops() {
     let mut daemon = sim.daemon(NO_ROOM);
     until("ci and the Node are told", || messages(&sim, "ci").len() == 1 && messages(&sim, "default").len() == 1);
     assert!(messages(&sim, "default")[0].contains("3 for the count of finished pods"));
+    daemon.http.await_pass();
     let youngest = daemon.http.metric(r#"early_removed_youngest_age_seconds{pod_namespace="ci"}"#);
     assert!((3600.0..7200.0).contains(&youngest), "{youngest}");
 

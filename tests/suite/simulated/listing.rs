@@ -147,6 +147,7 @@ fn while_the_store_shrinks_under_the_daemon_its_pods_stay_judged_with_no_call_fo
         None
     });
     daemon.http.await_metric(r#"list_complete{list="sandboxes"}"#, |complete| complete == 0.0);
+    daemon.http.await_pass();
     assert!(daemon.http.metric(r#"kept_pods{reason="retention"}"#) > 0.0);
     assert_eq!(daemon.http.metric(r#"kept_pods{reason="incomplete"}"#), 0.0);
     let world = sim.world();
@@ -217,6 +218,7 @@ fn the_daemon_returns_to_the_plain_call_when_the_list_fits_again() {
     sim.world().add_many("dead", 17, Pod::old().fat());
     let daemon = sim.daemon("--dry-run");
     daemon.http.await_metric(r#"list_way{list="containers",way="larger"}"#, |on| on == 1.0);
+    daemon.http.await_pass();
     assert_eq!(daemon.http.metric(r#"list_bytes{list="containers"}"#), sim.cri().sizes()[0] as f64);
     sim.world().containers.clear();
     daemon.http.await_metric(r#"list_way{list="containers",way="plain"}"#, |on| on == 1.0);
@@ -281,5 +283,5 @@ fn a_pod_s_name_cannot_reach_the_terminal_the_log_or_the_metrics_as_anything_but
     assert!(metrics.http.get("/metrics").unwrap().1.contains(r#"pod_namespace="n\"} 1\\n\\u{7}""#));
     let daemon = sim.daemon("");
     daemon.http.await_metric("removed_pods_total", |pods| pods == 1.0);
-    assert!(tame(&daemon.process.log()) && daemon.process.log().contains("forged"));
+    assert!(tame(&daemon.process.await_log("forged")));
 }

@@ -90,5 +90,6 @@ fn the_estimate_counts_dead_records_and_their_annotations_and_the_metrics_agree_
 
     let daemon = sim.daemon("--set gc.max_memory=1GiB");
     daemon.http.await_metric("dead_memory_limit_bytes", |limit| limit == f64::from(1 << 30));
+    daemon.http.await_pass();
     assert_eq!(daemon.http.metric("dead_memory_bytes"), estimate(&sim) as f64);
 }

@@ -102,7 +102,7 @@ fn an_order_counts_only_on_the_agent_s_own_pod_while_it_is_fresh_and_can_be_read
     let daemon = sim.daemon_in_pod("agent", "");
     sim.world().annotate("recent", ORDER, order(1).to_string());
     sim.world().annotate("agent", ORDER, "sweep, please");
-    until("it has seen both", || daemon.process.log().contains("an order that has no id"));
+    daemon.process.await_log("an order that has no id");
     let minutes_ago = |minutes| json!(Timestamp::now() - SignedDuration::from_mins(minutes));
     for (id, (field, value, answer, words)) in (2..).zip([
         ("given_at", minutes_ago(3), "failed", "stale"),

@@ -81,7 +81,7 @@ fn what_keeps_more_applies_at_once_and_what_removes_more_once_it_has_stood() {
     assert!(!daemon.process.log().contains("must first stand"));
     sim.configure("gc.settle_time = '2s'");
     until("the pod has gone", || sim.world().names().is_empty());
-    assert!(daemon.process.log().contains("must first stand for 2s"));
+    daemon.process.await_log("must first stand for 2s");
 
     sim.world().add("young", Pod::young());
     sim.world().add("other", Pod { namespace: "ci", ..Pod::young() });
@@ -98,7 +98,7 @@ fn a_daemon_that_starts_in_the_middle_of_a_save_removes_nothing() {
         fs::write(sim.path("config.toml"), half_saved).unwrap();
         let daemon = settling(&sim, "");
         assert_nothing_goes(&sim, &daemon);
-        assert!(daemon.process.log().contains("config.toml has changed within gc.settle_time"));
+        daemon.process.await_log("config.toml has changed within gc.settle_time");
         assert!(!daemon.process.log().contains("dry run") && daemon.http.metric("dry_run") == 0.0);
     }
 }

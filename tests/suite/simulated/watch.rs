@@ -61,7 +61,7 @@ fn after_a_broken_watch_or_a_410_it_lists_again_and_never_asks_for_an_older_vers
     world.add("unheard", Pod::young());
     drop(world);
     await_requests(&sim, &["list 0", "watch 1", "list 2", "watch 3", "list 3"]);
-    assert!(daemon.process.log().contains("410 "));
+    daemon.process.await_log("410 ");
     await_kept(&daemon, "retention", 3);
 }
 
@@ -92,7 +92,7 @@ fn the_cache_is_proof_for_five_minutes_after_the_last_word_and_no_longer() {
     assert!(daemon.http.is_ready());
     set_clock(301);
     await_kept(&daemon, "no_proof", 1);
-    assert!(!daemon.http.is_ready());
+    until("it is not ready", || !daemon.http.is_ready());
 }
 
 #[test]
