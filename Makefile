@@ -44,7 +44,7 @@ test-crio:
 	tests/rig/install all
 	BILGEPUMP_CRIO=1 $(NEXTEST) --ignore-default-filter \
 		runtime::listing::a_real_runtime runtime::simulation:: own_cluster::kubelet:: own_cluster::rescue:: \
-		give_up::a_job own_cluster::sunk:: long::outages:: deploy::the_daemon_set logs::logs_prints_the_very \
+		give_up::it_takes long::give_up:: own_cluster::sunk:: long::outages:: deploy::the_daemon_set logs::logs_prints_the_very \
 		own_cluster::pinning::
 
 test-tekton:
@@ -67,8 +67,8 @@ lint:
 	$(WITH_TOOLS) cargo deny --locked check licenses bans sources
 	deploy/check-version
 
-# PARTS names some of: containerd-1.6 containerd-2 rescue-1.6 rescue-1.7 rescue-2 node simulated usual limits refusal
-# http memory dead-pods dead-pods-chart fleet pin burst outages soak
+# PARTS names some of: containerd-1.6 containerd-2 rescue-1.6 rescue-1.7 rescue-2 node simulated usual limits order
+# refusal http memory dead-pods dead-pods-chart fleet pin burst outages soak
 bench: $(if $(PARTS),,bench-week)
 	tests/rig/install cluster
 	deploy/build-static $(ARCH) target/static/bilgepump

@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::fixture::{JOB_LABELS, PER_POD};
 use crate::support::cluster::Cluster;
 use crate::support::pods::*;
-use crate::support::process::{Daemon, product, run};
+use crate::support::process::{Daemon, Process, product, run};
+use crate::support::sim::fleet::Fleet;
 use crate::support::sim::*;
 use crate::support::{promptly, until};
 use crate::{Target, median_of_three, row, seconds};
@@ -144,6 +145,23 @@ pub fn at_the_limits() {
     let sim = filled_by_jobs(CRI_O_1_36, 99_990);
     peak_memory("100,000 pods that each have a Job of their own", &sim, WITHIN_THE_LIMIT);
     peak_memory_in_a_rescue(&sim, WITHIN_THE_LIMIT);
+}
+
+/// An order takes the daemon's turn and its inventory, so it should add little to what the daemon holds anyway.
+pub fn under_an_order() {
+    let (sim, fleet) = (filled_by_jobs(CRI_O_1_36, 99_990), Fleet::new());
+    fleet.add_agent("n1", None);
+    let daemon = fleet.start_daemon("n1", &sim, "--dry-run --set gc.interval=20s");
+    until("the daemon is ready", || daemon.http.is_ready());
+    daemon.http.await_pass();
+    let before = peak(&daemon);
+    let _rescue = Process::spawn(&mut fleet.command("rescue n1"));
+    while sim.world().containers.len() > 20_000 {
+        sleep(Duration::from_secs(1));
+    }
+    let after = peak(&daemon);
+    let what = "Peak memory with 100,000 pods that each have a Job, before an order and once that has rescued the node";
+    row(what, &format!("{before:.1} MiB"), &format!("{after:.1} MiB"), (after, " MiB"), WITHIN_THE_LIMIT);
 }
 
 /// The seconds until the runtime has built its first list, and from then until `status` has refused it.

@@ -29,7 +29,7 @@ static MISSED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 fn main() -> ExitCode {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 19] = [
+    let parts: [(&str, fn()); 20] = [
         ("containerd-1.6", || runtime::run("1.6")),
         ("containerd-2", || runtime::run("2")),
         ("rescue-1.6", || rescue::run("1.6")),
@@ -39,6 +39,7 @@ fn main() -> ExitCode {
         ("simulated", agent::at_scale),
         ("usual", agent::with_the_usual_shape),
         ("limits", agent::at_the_limits),
+        ("order", agent::under_an_order),
         ("refusal", agent::past_the_limits),
         ("http", agent::under_a_flood),
         ("fleet", fleet::run),

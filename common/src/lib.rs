@@ -2,6 +2,8 @@
 
 pub mod estimate;
 pub mod exit;
+pub mod give_up;
+pub mod lists;
 pub mod namespaces;
 pub mod objects;
 pub mod order;

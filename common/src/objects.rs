@@ -27,8 +27,33 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Vec<Owner>,
+    pub finalizers: Vec<String>,
+    pub managed_fields: Vec<ManagedFields>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub deletion_timestamp: Option<IgnoredAny>,
     pub r#continue: String,
+}
+
+/// Which of two fields of the spec a manager has set.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ManagedFields {
+    pub manager: String,
+    pub fields_v1: Fields,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct Fields {
+    #[serde(default, rename = "f:spec")]
+    pub spec: SpecFields,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct SpecFields {
+    #[serde(rename = "f:nodeName")]
+    pub node_name: Option<IgnoredAny>,
+    #[serde(rename = "f:unschedulable")]
+    pub unschedulable: Option<IgnoredAny>,
 }
 
 impl Metadata {
@@ -47,7 +72,8 @@ impl Metadata {
 pub struct Owner {
     pub kind: String,
     pub name: String,
-    controller: Option<bool>,
+    pub uid: String,
+    pub controller: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -85,7 +111,13 @@ pub struct DaemonSetStatus {
 #[serde(default)]
 pub struct Node {
     pub metadata: Metadata,
+    pub spec: NodeSpec,
     status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+pub struct NodeSpec {
+    pub unschedulable: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -100,12 +132,17 @@ pub struct Condition {
     pub r#type: String,
     pub status: String,
     pub message: String,
+    pub last_heartbeat_time: Option<String>,
 }
 
 impl Node {
+    pub fn ready_condition(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == "Ready")
+    }
+
     /// `None` if it is Ready.
     pub fn why_not_ready(&self) -> Option<&str> {
-        match self.status.conditions.iter().find(|condition| condition.r#type == "Ready") {
+        match self.ready_condition() {
             Some(ready) => (ready.status != "True").then_some(&*ready.message),
             None => Some("kubelet has not reported"),
         }
@@ -126,10 +163,19 @@ pub struct PodSpec {
     pub node_name: String,
     pub affinity: Value,
     pub restart_policy: String,
+    pub termination_grace_period_seconds: Option<i64>,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
     pub ephemeral_containers: Vec<Container>,
     pub volumes: Vec<Volume>,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    effect: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -160,6 +206,7 @@ pub struct Port {
 pub struct Volume {
     pub name: String,
     pub host_path: Option<IgnoredAny>,
+    pub empty_dir: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -212,6 +259,16 @@ impl Pod {
         let required = &self.spec.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
         let meant = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str();
         meant.filter(|_| self.spec.node_name.is_empty()).unwrap_or(&self.spec.node_name)
+    }
+
+    /// Whether another like it could come to a cordoned node. The scheduler's binding has no manager, so a `nodeName`
+    /// that has one came with the pod.
+    pub fn passes_a_cordon(&self) -> bool {
+        let tolerates = |Toleration { key, effect }: &Toleration| {
+            ["", "node.kubernetes.io/unschedulable"].contains(&&**key) && ["", "NoSchedule"].contains(&&**effect)
+        };
+        self.spec.tolerations.iter().any(tolerates)
+            || self.metadata.managed_fields.iter().any(|fields| fields.fields_v1.spec.node_name.is_some())
     }
 
     pub fn has_finished(&self) -> bool {

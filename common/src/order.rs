@@ -13,9 +13,6 @@ pub const VERSION: u32 = 1;
 pub const ORDER_ANNOTATION: &str = "bilgepump/rescue";
 /// On an event, it holds an [`Answer`].
 pub const ANSWER_ANNOTATION: &str = "bilgepump/answer";
-/// On any pod, it gives that pod up. With `true` it stands. With the id of the pod's newest sandbox it counts once,
-/// and only for a sweep.
-pub const GIVE_UP_ANNOTATION: &str = "bilgepump/give-up";
 /// How an agent knows its own pod. One that lacks it takes no orders.
 pub const POD_UID_VARIABLE: &str = "BILGEPUMP_POD_UID";
 /// An order that the agent has not taken up by then is stale.
@@ -30,6 +27,9 @@ pub struct Order {
     pub given_at: Timestamp,
     /// Each is a `KEY=VALUE`, as for `bilgepump sweep --set`.
     pub set: Vec<String>,
+    /// The UIDs of pods to give up, as for `bilgepump sweep --give-up`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub give_up: Vec<String>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ pub enum Answer {
         removed: u64,
         planned: u64,
     },
-    /// With the summary that `bilgepump sweep -o json` prints.
+    /// With the summary that `bilgepump sweep -o json` prints, and in its field `outlook` a [`crate::give_up::Outlook`].
     Swept(serde_json::Value),
     Failed(String),
     /// The order or the settings cannot be read.

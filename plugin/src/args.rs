@@ -53,8 +53,9 @@ const SWITCH: &str = "BOOL";
 /// `keep` needs only a tenant's `edit` role in the pods' namespace. Every other command needs the right to list pods,
 /// in the whole cluster or in the `--agent-namespace`. `nodes` and `top` also need list nodes, and get pods/proxy in
 /// the agents' namespace. They use create pods/exec there if a port is closed, and list daemonsets and events to say
-/// why an agent is not running. `rescue` needs patch pods and get events there, and get nodes; `--give-up` adds get
-/// and patch pods, and get jobs, where its pods are. The others need get pods and create pods/exec in the agents'
+/// why an agent is not running. `rescue` needs patch pods and get events there, get nodes, and get leases in
+/// kube-node-lease. `--give-up` adds patch nodes and list pods in the whole cluster, and create pods/eviction, get jobs
+/// and list poddisruptionbudgets where its pods are. The others need get pods and create pods/exec in the agents'
 /// namespace, which is root on the node. `why` and `logs` need get pods in the pod's namespace, unless you give
 /// `--node`, and list pods there for a run. `logs` needs get pods/log; for what was not collected, those are all that
 /// it needs. `history`, and the search for a deleted pod, need list nodes unless you give `--node`. On a 403 the
@@ -166,8 +167,12 @@ pub enum Command {
     /// stays over the cap, it names the pods that hold it, and exits 1 at once. Ctrl-C ends the wait, but a sweep
     /// that has begun may go on.
     ///
-    /// Its JSON is that of `bilgepump sweep`, with `ready`. With --give-up it also has `plan`, which gives each pod's
-    /// `cost`.
+    /// It succeeds only if kubelet has been heard from since the sweep, and the lists are still under the cap. If
+    /// another rescue is at work on the node, it waits for that.
+    ///
+    /// Its JSON is that of `bilgepump sweep`, with `ready`, the pods that it has `evicted`, and whether it leaves the
+    /// node `cordoned`. With --give-up it also has `plan`, which gives each pod's `cost`, and `in_the_way`, whose
+    /// `cost` is why that pod may not be evicted.
     Rescue(RescueRequest),
 }
 
@@ -267,7 +272,7 @@ pub struct RescueRequest {
     /// A setting for this sweep alone, such as gc.min_age=0s; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = |text: &str| assignment(text).map(|_| text.to_owned()))]
     pub set: Vec<String>,
-    /// If finished pods are not enough, stop and remove the fewest others; it shows what each costs, and asks
+    /// If finished pods are not enough, cordon the node and evict others; it shows what each costs, and asks
     #[arg(long)]
     pub give_up: bool,
     /// Do not ask; without this and without a terminal, --give-up only shows its plan

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use bilgepump_common::exit::{BAD_INPUT, DONE, FELL_SHORT};
+use http::Method;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Cli, Command};
@@ -48,7 +49,12 @@ async fn until_interrupted(cli: Cli) -> Result<Shortcomings> {
 }
 
 async fn dispatch(cli: Cli) -> Result<Shortcomings> {
-    let fleet = &Fleet::connect(cli.options, matches!(cli.command, Command::Rescue(_) | Command::Keep(_))).await?;
+    let writes: &[Method] = match &cli.command {
+        Command::Rescue(request) if request.give_up => &[Method::PATCH, Method::POST],
+        Command::Rescue(_) | Command::Keep(_) => &[Method::PATCH],
+        _ => &[],
+    };
+    let fleet = &Fleet::connect(cli.options, writes).await?;
     match &cli.command {
         Command::Nodes(selection) => nodes::run(fleet, selection).await,
         Command::Top(selection) => top::run(fleet, selection).await,

@@ -12,7 +12,7 @@ use crate::config::{ProofMode, Sources};
 use crate::logging::Format;
 use crate::model::Cpus;
 use crate::node::Access;
-use crate::text::assignment;
+use crate::text::{assignment, is_name};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -109,14 +109,24 @@ pub enum Command {
     ///
     /// After Ctrl-C or SIGTERM it finishes the pods that it has begun. A second signal stops it at once.
     ///
-    /// In JSON, `next_steps` has what is left for you to do, and `given_up` the pods that went because of the
-    /// annotation bilgepump/give-up. If a list stays over the cap, `shortfall.give_up` has the fewest pods that
-    /// would have to be given up.
+    /// In JSON, `next_steps` has what is left for you to do, and `given_up` the pods that went by --give-up. If a
+    /// list stays over the cap, `shortfall.give_up` has the fewest pods that would have to be given up, whatever
+    /// that would cost their owners.
     ///
     /// A dry run also lists the log files that the daemon would delete, as `logs` in JSON. Each pod has
     /// `due_at` and `decided_by`, which `bilgepump why --help` explains. `estimate` is as for `status`, so
     /// --retention shows what a shorter one would give back.
-    Sweep(Collecting),
+    Sweep {
+        #[command(flatten)]
+        flags: Collecting,
+        /// If a list stays over the cap, stop and remove this pod, which you have deleted; repeatable
+        ///
+        /// Its containers get its grace period. A waking kubelet may start it again, so the sweep then stays
+        /// until kubelet has finished deleting it, which can take minutes. Cordon the node first, or its
+        /// owner may put another pod there.
+        #[arg(long, value_name = "NAMESPACE/POD", value_parser = namespaced, conflicts_with = "dry_run")]
+        give_up: Vec<String>,
+    },
     /// Say when a pod will go and which setting decides that, or when and why it went
     ///
     /// It only reads, and answers from the journal alone if the runtime is down. It exits 1 if it
@@ -278,6 +288,11 @@ pub enum Artifact {
     Man,
 }
 
+fn namespaced(text: &str) -> Result<String, &'static str> {
+    let is_name = text.split_once('/').is_some_and(|(namespace, pod)| is_name(namespace) && is_name(pod));
+    is_name.then(|| text.to_owned()).ok_or("write NAMESPACE/POD, such as default/job-x7k2p")
+}
+
 impl Cli {
     /// Of a global flag that is given on both sides of the command, clap keeps only one side's
     /// values. A file of keep rules must not be lost that way.
@@ -305,7 +320,7 @@ impl Cli {
             ("runtime.endpoint", socket(&options.runtime_endpoint)),
             ("pin.docker_endpoint", socket(&options.docker_endpoint)),
         ];
-        if let Command::Run(flags) | Command::Sweep(flags) = &self.command {
+        if let Command::Run(flags) | Command::Sweep { flags, .. } = &self.command {
             named.push(("gc.dry_run", flags.dry_run.then(|| "true".to_owned())));
             named.push(("gc.dry_run", flags.no_dry_run.then(|| "false".to_owned())));
             named.push(("gc.proof", flags.proof.map(|proof| proof.to_string())));

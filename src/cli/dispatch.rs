@@ -59,7 +59,7 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Result<Shortcomings> {
         Command::Run(_) => crate::daemon::run(sources, access).await.map(|()| Vec::new()),
         Command::Status => status::run(&load()?, access, out).await,
         Command::List { what, filter } => list::run(&load()?, access, what, &filter, out).await,
-        Command::Sweep(_) => sweep::run(&sources, access, out).await,
+        Command::Sweep { give_up, .. } => sweep::run(sources, give_up, access, out).await,
         Command::Why(pod) => why::run(&load()?, access, &pod, out).await,
         Command::History(filter) => history::run(&load()?, access, &filter, out).await,
         Command::Logs(request) => logs::run(&load()?, &request, out),

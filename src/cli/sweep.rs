@@ -9,18 +9,20 @@ use super::dry_run;
 use super::output::{Out, Shortcomings};
 use super::sizes::print_sizes;
 use crate::config::Sources;
+use crate::gc::Collector;
 use crate::gc::logs::LogPreview;
-use crate::gc::once::{Summary, Swept, sweep_once};
+use crate::gc::once::{Request, Summary, Swept, sweep_once};
 use crate::interrupt::Interrupt;
 use crate::node::Access;
 use crate::text::count;
 
-pub async fn run(sources: &Sources, access: Access, out: &mut Out) -> Result<Shortcomings> {
+pub async fn run(sources: Sources, give_up: Vec<String>, access: Access, out: &mut Out) -> Result<Shortcomings> {
     let interrupt = Interrupt::catch()?;
     let bar = ProgressBar::new_spinner().with_message("Listing the runtime").with_finish(ProgressFinish::AndClear);
     // The agent has the same files, but not this command's flags.
-    let agent_s_pause = sources.read().without_flags().salvage().pause;
-    let Swept { mut summary, config, pass } = sweep_once(sources, agent_s_pause, &access, interrupt, &bar).await?;
+    let pause = sources.read().without_flags().salvage().pause;
+    let (request, mut collector) = (Request { sources, pause, give_up }, Collector::new(access.clone()));
+    let Swept { mut summary, config, pass } = sweep_once(&request, &mut collector, &access, interrupt, &bar).await?;
     if summary.dry_run {
         let logs = LogPreview::after(&pass.plan, &access, &config).await;
         let logs = logs.inspect_err(|error| summary.problems.push(format!("cannot tell which logs would go: {error}")));

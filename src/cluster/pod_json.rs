@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use bilgepump_common::order::{GIVE_UP_ANNOTATION, ORDER_ANNOTATION};
+use bilgepump_common::order::ORDER_ANNOTATION;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -18,8 +18,8 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// The most that protobuf adds to a label or an annotation.
 const PAIR_FRAMING: u64 = 11;
-/// Of a UID or a sandbox's id in an annotation, which a tenant can write at any length.
-const LONGEST_ID: usize = 64;
+/// Of a UID in an annotation, which a tenant can write at any length.
+const LONGEST_UID: usize = 64;
 
 impl WirePod {
     pub fn version(&self) -> String {
@@ -52,8 +52,8 @@ impl WirePod {
             containers: spec.container_names().count(),
             scheduled_at: reported(scheduled.or(metadata.creation_timestamp.as_deref())),
         });
-        let id_in = |key: &str| annotation(key).filter(|id| id.len() <= LONGEST_ID);
-        let static_uid = id_in(MIRROR).map(PodUid::from);
+        let static_uid = annotation(MIRROR).filter(|uid| uid.len() <= LONGEST_UID).map(PodUid::from);
+        let grace = metadata.deletion_grace_period_seconds.unwrap_or(0).max(0);
         let own = (own_pod == Some(&metadata.uid)).then(|| OwnPod {
             name: PodRef { namespace: (*metadata.namespace).into(), name: metadata.name, uid: metadata.uid.clone() },
             order: annotation(ORDER_ANNOTATION).map(str::to_owned),
@@ -82,7 +82,10 @@ impl WirePod {
             labelled_runs: runs.into(),
             deletion_due_at: reported(metadata.deletion_timestamp.as_deref().filter(|_| phase == Phase::Unfinished)),
             expected: expected.map(Box::new),
-            give_up: id_in(GIVE_UP_ANNOTATION).map(Into::into),
+            deletion_grace_seconds: metadata
+                .deletion_timestamp
+                .is_some()
+                .then_some(grace.try_into().unwrap_or(u32::MAX)),
             own: own.map(Box::new),
         };
         (metadata.uid, pod)
@@ -198,6 +201,7 @@ struct Meta {
     owner_references: Vec<OwnerReference>,
     creation_timestamp: Option<String>,
     deletion_timestamp: Option<String>,
+    deletion_grace_period_seconds: Option<i64>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -271,7 +275,6 @@ mod tests {
             let containers: Value = names().map(|name| json!({"name": name})).collect();
             let annotations = json!({
                 MIRROR: "x".repeat(99 * many),
-                GIVE_UP_ANNOTATION: "x".repeat(99 * many),
                 DEFAULT_CONTAINER: "x".repeat(many),
                 ORDER_ANNOTATION: "x".repeat(many),
             });

@@ -1,7 +1,8 @@
 //! The safety contract: every rule that says what may go. `docs/safety.md` has the same clauses in words.
 //!
-//! [`rule_on`] applies them to one pod, and is the only maker of a [`Removable`]. What goes now is for `gc::policy`
-//! to choose, among those. Only `recheck` and `runtime` do I/O, and they only ask.
+//! [`rule_on`] applies them to one pod. It and [`give_up`] are the only makers of a [`Removable`], and what goes now is
+//! for `gc::policy` to choose, among those. Only [`recheck`] turns one into the [`Rechecked`] records that the calls to
+//! stop and remove take. Only `recheck` and `runtime` do I/O, and they only ask.
 
 // The ruling on one pod.
 mod ruling;
@@ -34,10 +35,10 @@ mod runtime;
 mod give_up;
 
 pub use finished::{Finished, has_ended};
-pub use give_up::only_giving_up_helps;
+pub use give_up::{can_be_given_up, give_up, is_deleted};
 pub use logs::log_may_go;
 pub use proof::{ConsistentList, Proof, Snapshot};
-pub use recheck::{Present, recheck};
+pub use recheck::{Present, Rechecked, recheck};
 pub use retention::{Decider, PodRetention, least_min_age, pod_retention};
-pub use ruling::{Evidence, GiveUp, Ground, Removable, rule_on};
+pub use ruling::{Evidence, Ground, Removable, rule_on};
 pub use runtime::wrong_runtime;

@@ -25,11 +25,28 @@ impl Removable {
     }
 }
 
+/// A record that [`recheck`] has found fit to go. Nothing else can make one, and nothing else can be stopped or removed.
+pub struct Rechecked<'a, R>(&'a R);
+
+impl<R> Clone for Rechecked<'_, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Rechecked<'_, R> {}
+
+impl<'a, R> Rechecked<'a, R> {
+    pub fn record(self) -> &'a R {
+        self.0
+    }
+}
+
 /// The records that are still there, oldest first.
 #[derive(Default)]
 pub struct Present<'a> {
-    pub containers: Vec<(&'a Container, ContainerStatus)>,
-    pub sandboxes: Vec<&'a Sandbox>,
+    pub containers: Vec<(Rechecked<'a, Container>, ContainerStatus)>,
+    pub sandboxes: Vec<Rechecked<'a, Sandbox>>,
     /// The ids of those that are not.
     pub gone: Vec<&'a RecordId>,
 }
@@ -56,20 +73,20 @@ pub async fn recheck<'a>(runtime: &Runtime, removable: &'a Removable) -> Result<
         match status {
             None => present.gone.push(&container.id.0),
             Some(status) if status.state == ContainerState::Exited || may_be_live => {
-                present.containers.push((container, status))
+                present.containers.push((Rechecked(container), status))
             }
             Some(status) if status.state == ContainerState::Created && by_api => {
-                present.containers.push((container, status))
+                present.containers.push((Rechecked(container), status))
             }
             Some(_) => return Ok(None),
         }
     }
-    present.containers.sort_by_key(|(container, _)| (container.created_at, container.attempt));
+    present.containers.sort_by_key(|(Rechecked(container), _)| (container.created_at, container.attempt));
     for sandbox in &records.sandboxes {
         match runtime.sandbox_state(&sandbox.id).await? {
             None => present.gone.push(&sandbox.id.0),
             Some(SandboxState::Ready) if !may_be_live => return Ok(None),
-            Some(_) => present.sandboxes.push(sandbox),
+            Some(_) => present.sandboxes.push(Rechecked(sandbox)),
         }
     }
     let could_revive = matches!(finished, Some(Finished::Dead { .. }));

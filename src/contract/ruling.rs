@@ -7,13 +7,12 @@ use internment::ArcIntern;
 
 use super::age::age;
 use super::finished::{Finished, judge};
-use super::give_up::{can_be_given_up, is_given_up};
 use super::logs::would_lose_logs;
 use super::proof::{PROOF_TTL, Proof};
 use super::retention::{PodRetention, pod_retention};
 use super::superseded::superseded;
 use crate::config::Gc;
-use crate::model::{ApiPod, Keep, Now, Pod};
+use crate::model::{ApiPod, Keep, Now, Pod, PodUid};
 
 /// All that a ruling rests on, besides the pod's records.
 #[derive(Debug)]
@@ -21,8 +20,8 @@ pub struct Evidence {
     pub proof: Proof,
     pub gc: Gc,
     pub removal_deletes_logs: bool,
-    /// Whether the daemon asks, and not a person's command or order.
-    pub unattended: bool,
+    /// The pod in which this process runs.
+    pub own_pod: Option<PodUid>,
     pub now: Now,
 }
 
@@ -33,18 +32,10 @@ pub struct Ruling<'a> {
     pub retention: Option<PodRetention<'a>>,
     /// The whole pod or else its superseded records, or why nothing of it may go.
     pub removable: Result<Vec<Removable>, Keep>,
-    pub give_up: GiveUp,
-}
-
-/// Whether a pod that is not proven finished may go all the same, when only that gets its node under the cap.
-pub enum GiveUp {
-    Never,
-    IfAsked,
-    Asked(Removable),
 }
 
 pub fn rule_on<'a>(pod: &Arc<Pod>, evidence: &'a Evidence) -> Ruling<'a> {
-    let Evidence { ref proof, ref gc, removal_deletes_logs, unattended, now } = *evidence;
+    let Evidence { ref proof, ref gc, removal_deletes_logs, now, .. } = *evidence;
     let api = proof.api_pods(now).and_then(|pods| pods.get(&pod.name.uid)).cloned();
     let (judged, age) = (judge(pod, proof, now), age(pod, api.as_deref(), now));
     let finished = judged.map(|(finished, _)| finished);
@@ -62,16 +53,7 @@ pub fn rule_on<'a>(pod: &Arc<Pod>, evidence: &'a Evidence) -> Ruling<'a> {
             Ok(records.map(|(record, age)| allow(Ground::Superseded, record.into(), age, expires)).collect())
         }
     };
-    let give_up = match api.as_deref().zip(proof.snapshot(now)) {
-        Some((api, snapshot)) if finished.is_err() && removable.is_ok() && can_be_given_up(pod, api) => {
-            match is_given_up(pod, api, unattended) {
-                true => GiveUp::Asked(allow(Ground::GivenUp, pod.clone(), Duration::ZERO, snapshot.expires())),
-                false => GiveUp::IfAsked,
-            }
-        }
-        _ => GiveUp::Never,
-    };
-    Ruling { finished: finished.map(|finished| (finished, age)), retention, removable, give_up }
+    Ruling { finished: finished.map(|finished| (finished, age)), retention, removable }
 }
 
 /// What allows records to go.
@@ -86,11 +68,11 @@ pub enum Ground {
 #[derive(Clone, Debug)]
 pub struct Removable {
     /// The pod, as the runtime and the API server showed it.
-    pod: Arc<Pod>,
-    api: Option<ArcIntern<ApiPod>>,
-    records: Arc<Pod>,
-    ground: Ground,
-    age: Duration,
+    pub(super) pod: Arc<Pod>,
+    pub(super) api: Option<ArcIntern<ApiPod>>,
+    pub(super) records: Arc<Pod>,
+    pub(super) ground: Ground,
+    pub(super) age: Duration,
     pub(super) expires: Instant,
 }
 

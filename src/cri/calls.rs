@@ -1,8 +1,7 @@
-//! The calls other than lists.
+//! The calls other than lists and removals.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use k8s_cri::v1;
 use serde_json::Value;
@@ -29,31 +28,6 @@ impl Runtime {
             .wire_sandbox_status(id)
             .await?
             .map(|status| decode::sandbox_from_status(status, &self.label_keys).origin))
-    }
-
-    /// Releases the sandbox's network, and kills whatever still runs in it.
-    pub async fn stop_sandbox(&self, id: &SandboxId) -> Result<(), Error> {
-        let request = v1::StopPodSandboxRequest { pod_sandbox_id: id.as_str().into() };
-        self.within(self.limits.timeout, "StopPodSandbox", self.client().stop_pod_sandbox(request)).await.map(drop)
-    }
-
-    /// Signals a running container to end, and kills it after `grace`.
-    pub async fn stop_container(&self, id: &ContainerId, grace: Duration) -> Result<(), Error> {
-        let timeout = grace.as_secs().cast_signed();
-        let request = v1::StopContainerRequest { container_id: id.as_str().into(), timeout };
-        self.within(self.limits.timeout + grace, "StopContainer", self.client().stop_container(request)).await.map(drop)
-    }
-
-    /// Unconditional: a running container is killed.
-    pub async fn remove_container(&self, id: &ContainerId) -> Result<(), Error> {
-        let request = v1::RemoveContainerRequest { container_id: id.as_str().into() };
-        self.within(self.limits.timeout, "RemoveContainer", self.client().remove_container(request)).await.map(drop)
-    }
-
-    /// Unconditional: every container in the sandbox goes with it.
-    pub async fn remove_sandbox(&self, id: &SandboxId) -> Result<(), Error> {
-        let request = v1::RemovePodSandboxRequest { pod_sandbox_id: id.as_str().into() };
-        self.within(self.limits.timeout, "RemovePodSandbox", self.client().remove_pod_sandbox(request)).await.map(drop)
     }
 
     /// The id of a running container's first process, in the host's PID namespace.

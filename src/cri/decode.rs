@@ -121,6 +121,7 @@ pub fn container_status(wire: v1::ContainerStatus) -> ContainerStatus {
         state: container_state(wire.state),
         started_at: Reported(wire.started_at),
         exit: exit(&wire),
+        grace_seconds: wire.annotations.get("io.kubernetes.pod.terminationGracePeriod").and_then(|it| it.parse().ok()),
         reason: wire.reason,
         log_path: wire.log_path,
     }

@@ -9,6 +9,7 @@ mod labels;
 mod list;
 mod memory_cost;
 mod record;
+mod removal;
 mod reply;
 mod runtime;
 mod store;

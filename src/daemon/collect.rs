@@ -4,10 +4,11 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
 use super::list_pressure::ListPressure;
+use super::orders::Turn;
 use super::reload::Settings;
 use super::reporter::Reporter;
 use super::restore::name_pods_that_came_back;
@@ -40,7 +41,7 @@ impl Collection {
     pub fn new(access: Access, settings: Settings, report: Reporter) -> Self {
         Self {
             settings,
-            collector: Collector::for_the_daemon(access.clone()),
+            collector: Collector::new(access.clone()),
             access,
             pods: PodWatcher::default(),
             sweeper: Sweeper::default(),
@@ -54,7 +55,7 @@ impl Collection {
         self.pods.own_pod()
     }
 
-    pub async fn run(&mut self) -> Infallible {
+    pub async fn run(&mut self, mut turns: mpsc::Receiver<Turn>) -> Infallible {
         let mut schedule = Schedule::new(Instant::now());
         loop {
             let config = self.settings.borrow_and_update().clone();
@@ -66,11 +67,23 @@ impl Collection {
                     self.sweeper.cancel();
                     Event::SettingsChanged
                 }
+                Some(turn) = turns.recv() => {
+                    self.give_way_to(turn).await;
+                    Event::OrderEnded
+                }
                 event = self.next_event(&schedule, &config) => event,
             };
             self.report.api_failures(self.pods.failures());
             schedule = schedule.step(event, Instant::now(), config.gc.interval);
         }
+    }
+
+    /// The pods in flight finish first, and no pass is made until the order has ended.
+    async fn give_way_to(&mut self, turn: Turn) {
+        self.sweeper.cancel();
+        self.report.follow(&mut self.sweeper).await;
+        let access = &self.access;
+        Box::pin(self.collector.lend(access.clone(), async |collector| turn.take(collector, access).await)).await;
     }
 
     pub async fn finish(&mut self) {

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use tracing::warn;
 
@@ -11,7 +10,7 @@ use crate::backoff::jitter;
 use crate::cluster::Connector;
 use crate::config::{Config, ProofMode};
 use crate::gc::sweep::Outcome;
-use crate::gc::{EventQueue, PendingEvent, post_events, post_given_up};
+use crate::gc::{EventQueue, PendingEvent, post_events};
 use crate::node::Access;
 use crate::text::causes;
 
@@ -71,9 +70,6 @@ impl TenantEvents {
     pub fn note(&mut self, outcome: &Outcome) {
         if outcome.removed_early() && self.connector.is_some() {
             self.queue.add(&outcome.pod.namespace, outcome.run.clone(), outcome.reason, outcome.age, Instant::now());
-        }
-        if let Some(connector) = self.connector.clone().filter(|_| outcome.gave_up()) {
-            self.posts.spawn(post_given_up(connector, outcome.pod.clone()).map(|()| Vec::new()));
         }
     }
 

@@ -34,6 +34,8 @@ pub enum Event {
     /// The API server has answered a list of the pods, or has failed to.
     PodsListed,
     SettingsChanged,
+    /// An order has had its turn, and may have removed pods.
+    OrderEnded,
 }
 
 /// What the schedule needs to know of a pass.
@@ -87,6 +89,7 @@ impl Schedule {
         match event {
             Event::SettingsChanged | Event::PodsListed => Self { next_pass: now, ..self },
 
+            Event::OrderEnded => Self { next_pass: now, relist: Relist::Always, ..self },
             Event::Failed => {
                 let (next_pass, retry) = (now + self.retry.min(interval), (self.retry * 2).min(LONGEST_RETRY));
                 Self { next_pass, retry, relist: Relist::Always, headroom: None, ..self }
@@ -192,6 +195,7 @@ mod tests {
                 "arrive" => Event::PodsChanged(Activity { arrived: share(number(0)), ended_pods: 0 }),
                 "end" => Event::PodsChanged(Activity { ended_pods: 1, ..Activity::default() }),
                 "listed" => Event::PodsListed,
+                "order" => Event::OrderEnded,
                 "settings" => Event::SettingsChanged,
                 seconds => {
                     now += Duration::from_secs(seconds.parse().unwrap());
@@ -246,6 +250,7 @@ mod tests {
             ("pass 110, +15, pass 110 reused work", 15, "0.0"),
             ("pass 110, +3600, pass 110 reused", 15, "15.0"),
             ("pass 110, removed last", 15, "0.0"),
+            ("pass 110, order", 15, "0.0"),
             ("pass 110, fail", 15, "1.0"),
         ] {
             assert_eq!(play(events, interval), next, "{events}");

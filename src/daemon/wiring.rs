@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{error, info, warn};
 
 use super::collect::{Collection, DRAIN};
@@ -54,7 +54,9 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let node_condition = node_condition::run(access.clone(), settings.clone(), report.node_condition(), errors.clone());
     let namespaces = report.namespaces.page.subscribe();
     let mut collection = Collection::new(access.clone(), settings.clone(), report);
-    let orders = Orders { sources, settings: settings.clone(), access: access.clone() }.run(collection.own_pod());
+    let (turns, next_turn) = mpsc::channel(1);
+    let orders =
+        Orders { sources, settings: settings.clone(), access: access.clone(), turns }.run(collection.own_pod());
     let mut pinning = Pinning::new(settings.clone(), &mut metrics, Events::new(access.clone()));
     let node_checks = node_checks::run(access.clone(), settings.clone(), node);
 
@@ -64,7 +66,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let log_disk = threads.spawn("log-disk", async move || log_deleter.run(access, log_settings).await)?;
     let mut collection = pin!(threads.spawn("collect", async move || {
         tokio::select! {
-            never = collection.run() => match never {},
+            never = collection.run(next_turn) => match never {},
             never = orders => match never {},
             never = node_checks => match never {},
             never = node_condition => match never {},

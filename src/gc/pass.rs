@@ -11,12 +11,12 @@ use super::sweep::{Notes, Sweeper, SweptNode};
 use crate::clock;
 use crate::cluster::PodSource;
 use crate::config::{Config, ProofMode};
-use crate::contract::{Evidence, Proof, wrong_runtime};
+use crate::contract::{Evidence, Proof, can_be_given_up, wrong_runtime};
 use crate::cri::Runtime;
 use crate::host::{Host, boot_time};
 use crate::inventory::{Depth, Lister};
 use crate::model::{Inventory, Keep, PerList, PodUid};
-use crate::node::{Access, Locator, NodeName};
+use crate::node::{Access, Locator, NodeName, own_pod};
 use crate::text::causes;
 
 pub struct Collector {
@@ -25,7 +25,9 @@ pub struct Collector {
     wrong_runtime: Option<String>,
     lister: Lister,
     pressed: PerList<bool>,
-    unattended: bool,
+    own_pod: Option<PodUid>,
+    /// The pods that a person has named under clause 12.
+    pub named: HashSet<PodUid>,
 }
 
 /// Whether a pass reads the lists again.
@@ -58,12 +60,18 @@ impl Collector {
             wrong_runtime: None,
             lister: Lister::default(),
             pressed: PerList::default(),
-            unattended: false,
+            own_pod: own_pod(),
+            named: HashSet::new(),
         }
     }
 
-    pub fn for_the_daemon(access: Access) -> Self {
-        Self { unattended: true, ..Self::new(access) }
+    /// Runs an order's `sweep` on this one's inventory, so that the agent holds only one. The order has its own settings,
+    /// so the two share nothing else.
+    pub async fn lend<T>(&mut self, access: Access, sweep: impl AsyncFnOnce(&mut Self) -> T) -> T {
+        let mut borrower = Self { lister: std::mem::take(&mut self.lister), ..Self::new(access) };
+        let swept = sweep(&mut borrower).await;
+        self.lister = borrower.lister;
+        swept
     }
 
     /// For a caller that removes nothing, and so is better served by a quick refusal than by a part of a huge list.
@@ -127,15 +135,17 @@ impl Collector {
         let (no_proof, proof) = (proof.as_ref().err().cloned(), proof.unwrap_or(Proof::NONE));
         self.check_runtime(&runtime, &inventory, &proof).await?;
         let notes = Notes::new(config);
+        let (removal_deletes_logs, own_pod) = (runtime.removal_deletes_logs(), self.own_pod.clone());
+        let evidence = Evidence { proof, gc: config.gc.clone(), removal_deletes_logs, own_pod, now: clock::now() };
+        let named = self.named.iter().filter_map(|uid| inventory.pods.get(uid));
         let given = SweepState {
             memory_cost: runtime.memory_cost(),
             node_memory: Host::real().memory().map(|memory| memory.total),
             pressed: self.pressed,
             half_removed: notes.half_removed(&inventory),
             backing_off,
+            to_be_given_up: named.filter(|pod| can_be_given_up(pod, &evidence)).map(|pod| pod.bytes()).sum(),
         };
-        let (removal_deletes_logs, unattended) = (runtime.removal_deletes_logs(), self.unattended);
-        let evidence = Evidence { proof, gc: config.gc.clone(), removal_deletes_logs, unattended, now: clock::now() };
         let plan = plan(&inventory, &evidence, &given);
         self.pressed = plan.pressed;
         let shortfall = Shortfall::of(&plan, &inventory, &evidence);

@@ -204,8 +204,8 @@ pub async fn post_given_up(connect: Connector, pod: PodRef) {
     let posted = async {
         let api = connect().await?;
         let message = format!(
-            "Node {} was over kubelet's cap of 16 MiB, and this pod had the annotation bilgepump/give-up. Its \
-             containers were stopped and removed before kubelet saw them end, so it may run again or be marked Failed.",
+            "Node {} was over kubelet's cap of 16 MiB, so kubelet could not finish deleting this pod. At an operator's \
+             order its containers were stopped and removed. It may start once more before kubelet hears of that.",
             api.node
         );
         api.post_pod_event(&pod, "PodGivenUp", &message).await

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
+use bilgepump_common::lists::Bytes;
 use bilgepump_common::retention::Retention;
 use bilgepump_common::run::Run;
 use internment::ArcIntern;
@@ -11,7 +12,6 @@ use super::ids::{PodRef, PodUid};
 use super::interned::Interned;
 use super::labels::Labels;
 use super::pod::Pod;
-use super::size::Bytes;
 use super::time::Reported;
 
 /// This node's pods. One that is the same in a later list is shared with it.
@@ -42,8 +42,8 @@ pub struct ApiPod {
     pub deletion_due_at: Reported,
     /// Kept only until the phase is final. A mirror pod has none, since its records are its static pod's.
     pub expected: Option<Box<ExpectedRecords>>,
-    /// The value of its annotation bilgepump/give-up.
-    pub give_up: Option<Interned>,
+    /// Set if it is being deleted.
+    pub deletion_grace_seconds: Option<u32>,
     /// Set only for the pod in which this process runs.
     pub own: Option<Box<OwnPod>>,
 }

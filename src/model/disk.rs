@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use super::size::Percent;
+use super::percent::Percent;
 
 /// Kubelet's signals, each with the share or the quantity below which it evicts, as kubelet spells them.
 pub type Thresholds = Vec<(String, String)>;

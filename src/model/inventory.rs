@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use bilgepump_common::lists::{Bytes, List, PerList};
 use serde::Serialize;
 use strum::VariantArray;
 
 use super::pod::Pods;
 use super::record::{Container, Sandbox};
-use super::size::{Bytes, List, PerList};
 
 /// A way to read one list.
 #[derive(

@@ -37,9 +37,21 @@ pub enum Keep {
 }
 
 impl Keep {
-    /// Whether only kubelet can end this, which it cannot while a list is over the cap.
-    pub fn waits_for_kubelet(self) -> bool {
-        matches!(self, Self::Running | Self::NotFinished | Self::ExitUnreported | Self::SandboxReady)
+    /// The same as [`Self::advice`], for a node whose kubelet cannot list. It ends no pod, and brings the agent no new
+    /// settings.
+    pub fn advice_over_the_cap(self) -> &'static str {
+        match self {
+            Self::Running | Self::NotFinished | Self::ExitUnreported | Self::SandboxReady => {
+                "kubelet cannot finish with it now; give such pods up with --give-up"
+            }
+            Self::Static => {
+                "it is a static pod; on the node, stop kubelet, take its manifest away, run `crictl rmp --force` on its \
+                 sandbox, and start kubelet"
+            }
+            Self::Rule => "it has finished, but a keep rule covers it; `kubectl delete` the pod, and run this again",
+            Self::Retention | Self::MinAge => "it goes as soon as that gets the node under the cap",
+            _ => self.advice(),
+        }
     }
 
     /// What it means, and what would free such a pod.
@@ -54,11 +66,15 @@ impl Keep {
             Self::ExitUnreported => "its phase is final, but kubelet has not reported how it ended; wait for kubelet",
             Self::SandboxReady => "kubelet has yet to stop its sandbox, and may run it again; wait for kubelet",
             Self::NoProof => "the API server has not vouched for it; check --kubeconfig and --node-name",
-            Self::UnknownOrigin => "nothing shows that it came from the API; remove it by hand",
+            Self::UnknownOrigin => {
+                "nothing shows that it came from the API; on the node, run `crictl rmp` on its sandbox"
+            }
             Self::UnconfirmedDeletion => "it is not in the API, but no list has confirmed that; check --node-name",
-            Self::Rebooted => "a reboot may have ended it, so it may be live; use API proof",
+            Self::Rebooted => "a reboot may have ended it, so it may be live; add --set gc.proof=api",
             Self::Incomplete => "not all of its records could be listed; sweep again once the lists have shrunk",
-            Self::LogLoss => "Docker would delete its logs; set gc.allow_log_loss",
+            Self::LogLoss => {
+                "Docker would delete its logs; allow that with gc.allow_log_loss=true, in the settings or by --set"
+            }
             Self::Rule => "it has finished, but a keep rule covers it; delete the pod, or narrow the rule",
             Self::Retention => "it is within its retention; wait, or shorten gc.retention",
             Self::MinAge => "it ended too recently; wait, or shorten gc.min_age",

@@ -1,8 +1,8 @@
 //! What dead records cost the runtime in memory, and how much they may.
 
+use super::percent::Percent;
 use super::pod::Pod;
 use super::record::{Container, Sandbox, SandboxState};
-use super::size::Percent;
 
 /// The value of `gc.max_memory`.
 #[derive(Clone, Copy, Debug, PartialEq)]

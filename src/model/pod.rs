@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bilgepump_common::lists::Bytes;
 use internment::ArcIntern;
 
 use super::ids::{PodRef, PodUid, RecordId};
 use super::record::{Container, Origin, Sandbox, SandboxState};
-use super::size::Bytes;
 
 pub type Pods = BTreeMap<PodUid, Arc<Pod>>;
 

@@ -93,6 +93,8 @@ pub struct ContainerStatus {
     pub exit: Option<Exit>,
     pub reason: String,
     pub log_path: String,
+    /// Its pod's, as kubelet has noted it.
+    pub grace_seconds: Option<u32>,
 }
 
 /// One of the conditions that a runtime reports of itself.

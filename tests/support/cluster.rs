@@ -115,7 +115,10 @@ impl Cluster {
     /// Waits until kubelet has worked through its pods: a new one has run to its end.
     pub fn run_probe(&self) {
         let name = format!("probe-{}", fastrand::u32(..));
-        self.create(&[task(&name, "true")]);
+        let mut probe = task(&name, "true");
+        // The node may be cordoned.
+        probe["spec"]["nodeName"] = "n1".into();
+        self.create(&[probe]);
         self.await_phase(&name, "Succeeded");
         self.kubectl(&format!("delete pod {name}"));
         self.sh(&format!("rm /run/shared/starts/{name}.main"));

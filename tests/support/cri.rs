@@ -173,6 +173,18 @@ impl Cri {
         (sandbox, containers)
     }
 
+    /// Makes a stopped sandbox of about this size that the agent takes for a static pod's, and so never removes.
+    pub fn add_static_sandbox(&self, name: &str, bytes: usize) -> String {
+        let config = sandbox_config("kube-system", name, "file", v1::NamespaceMode::Node);
+        TOKIO.block_on(self.dead_pod(config, Shape { containers: 0, container_padding: 0, sandbox_padding: bytes })).0
+    }
+
+    /// The call that `crictl rmp` makes.
+    pub fn remove_sandbox(&self, id: &str) {
+        let request = v1::RemovePodSandboxRequest { pod_sandbox_id: id.into() };
+        TOKIO.block_on(self.client().remove_pod_sandbox(request)).unwrap();
+    }
+
     /// Runs a pod of one container, as kubelet would from this `source`. Returns its sandbox's id.
     pub fn run_pod(&self, source: &str, [namespace, pod, name]: [&str; 3], image: &str, script: &str) -> String {
         let config = sandbox_config(namespace, pod, source, v1::NamespaceMode::Node);

@@ -62,3 +62,18 @@ pub fn job(name: &str, script: &str) -> Value {
     let spec = json!({"template": {"spec": task(name, script)["spec"]}});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
 }
+
+/// A Deployment, a DaemonSet or a Job of this pod, with more in its `spec`.
+pub fn controller(kind: &str, mut pod: Value, mut spec: Value) -> Value {
+    let name = pod["metadata"].as_object_mut().unwrap().remove("name").unwrap();
+    pod["metadata"]["labels"]["app"] = name.clone();
+    if kind != "Job" {
+        pod["spec"]["restartPolicy"] = "Always".into();
+        spec["selector"] = json!({"matchLabels": {"app": name}});
+    }
+    spec["template"] = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
+    // With no label of its own a Job takes its template's, and a heavy one would be too large for etcd.
+    let (group, metadata) =
+        (if kind == "Job" { "batch" } else { "apps" }, json!({"name": name, "labels": {"app": name}}));
+    json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": metadata, "spec": spec})
+}

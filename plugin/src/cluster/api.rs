@@ -27,6 +27,7 @@ use super::refusal::missing_right;
 
 /// Long enough for a login in a browser, which the first request sets off.
 const PATIENCE: Duration = Duration::from_mins(3);
+pub const FIELD_MANAGER: &str = "kubectl-bilgepump";
 const PAGE: &str = "500";
 const LARGEST_PAGE: usize = 256 << 20;
 const LARGEST_ERROR: usize = 64 << 10;
@@ -52,15 +53,17 @@ pub fn is_forbidden(error: &anyhow::Error) -> bool {
 }
 
 impl Api {
-    /// Unless it `annotates`, the proxy lets nothing through but reads.
-    pub async fn connect(kubectl: &Kubectl, annotates: bool) -> Result<Self> {
+    /// The proxy lets nothing through but reads, and these `writes`.
+    pub async fn connect(kubectl: &Kubectl, writes: &[Method]) -> Result<Self> {
         // Whoever reaches the socket acts with the user's credentials.
         let folder = tempfile::Builder::new().prefix("bilgepump").permissions(Permissions::from_mode(0o700)).tempdir();
         let folder = folder.context("cannot make a folder for kubectl's socket; see TMPDIR")?;
         let socket = folder.path().join("api");
         let listen = format!("--unix-socket={}", socket.display());
+        let rejected = [Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
+        let rejected = Vec::from_iter(rejected.iter().filter(|it| !writes.contains(it)).map(Method::as_str));
+        let rejected = format!("--reject-methods={}", rejected.join(","));
         // Behind Rancher and the like, the server's URL has a path.
-        let rejected = format!("--reject-methods=POST,PUT,DELETE{}", if annotates { "" } else { ",PATCH" });
         let arguments = ["proxy", &listen, "--append-server-path", &rejected];
         let (proxy, stdout, stderr) = kubectl.start(&arguments)?;
         let relay = tokio::spawn(relay(stderr));
@@ -84,16 +87,15 @@ impl Api {
     }
 
     /// A `path` that does not begin with `/` is in the core API.
-    async fn send(&self, method: Method, path: &str, query: &str, patch: String) -> Result<Response<Incoming>> {
+    async fn send(&self, method: Method, path: &str, query: &str, body: String) -> Result<Response<Incoming>> {
         let uri = format!("{}{path}?{query}", if path.starts_with('/') { "" } else { "/api/v1/" });
-        let mut request = Request::builder().uri(uri.trim_end_matches('?')).header(header::HOST, "localhost");
-        if method == Method::PATCH {
-            request = request.method(method).header(header::CONTENT_TYPE, "application/merge-patch+json");
-        }
+        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(uri.trim_end_matches('?'));
+        let request = request.header(header::HOST, "localhost").header(header::CONTENT_TYPE, kind);
         let socket = UnixStream::connect(&self.socket).await.context("cannot reach `kubectl proxy`")?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection);
-        let reply = sender.send_request(request.body(Full::<Bytes>::from(patch))?).await?;
+        let reply = sender.send_request(request.body(Full::<Bytes>::from(body))?).await?;
         if reply.status().is_success() {
             return Ok(reply);
         }
@@ -163,6 +165,27 @@ impl Api {
         let patched =
             in_time(self.send(Method::PATCH, &pod.pod_path(), "", json!({"metadata": metadata}).to_string())).await;
         patched.map(drop).with_context(|| format!("cannot annotate the pod {}/{}", pod.namespace, pod.name))
+    }
+
+    /// The Node's `managedFields` then show [`FIELD_MANAGER`] as the owner of the cordon.
+    pub async fn set_cordon(&self, node: &str, is_cordoned: bool) -> Result<()> {
+        let (path, query) = (format!("nodes/{node}"), format!("fieldManager={FIELD_MANAGER}"));
+        let patch = json!({"spec": {"unschedulable": is_cordoned.then_some(true)}});
+        in_time(self.send(Method::PATCH, &path, &query, patch.to_string())).await.map(drop)
+    }
+
+    /// As `kubectl drain` does, so that budgets hold. The UID spares a later pod of the same name.
+    pub async fn evict(&self, pod: &Metadata, is_dry_run: bool) -> Result<()> {
+        // Webhooks see only the dry run of the query.
+        let query = if is_dry_run { "dryRun=All" } else { "" };
+        let options = json!({"preconditions": {"uid": pod.uid}, "dryRun": is_dry_run.then_some(["All"])});
+        let metadata = json!({"name": pod.name, "namespace": pod.namespace});
+        let body =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
+        match in_time(self.send(Method::POST, &format!("{}/eviction", pod.pod_path()), query, body.to_string())).await {
+            Err(error) if matches!(error.downcast_ref(), Some(ApiError::NotFound(_))) => Ok(()),
+            evicted => evicted.map(drop),
+        }
     }
 
     /// By the API server's clock.

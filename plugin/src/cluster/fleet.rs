@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bilgepump_common::objects::{DaemonSet, Node, Pod};
 use bilgepump_common::rollout::{LABEL, Rollout, WARNINGS};
+use http::Method;
 
 use super::agent::{Agent, NoAgent};
 use super::answer::{Answer, RECEIPT};
@@ -28,9 +29,9 @@ pub struct Member {
 }
 
 impl Fleet {
-    pub async fn connect(mut options: Options, annotates: bool) -> Result<Self> {
+    pub async fn connect(mut options: Options, writes: &[Method]) -> Result<Self> {
         let kubectl = Kubectl { flags: std::mem::take(&mut options.kubectl_flags) };
-        Ok(Self { api: Api::connect(&kubectl, annotates).await?, options, kubectl })
+        Ok(Self { api: Api::connect(&kubectl, writes).await?, options, kubectl })
     }
 
     pub fn wants_json(&self) -> bool {

@@ -33,6 +33,8 @@ pub fn of_removal(why: Reason) -> &'static str {
         Reason::Count => "the node held more finished pods than gc.max_finished_pods",
         Reason::Memory => "finished pods cost the runtime more memory than gc.max_memory",
         Reason::Resumed => "an earlier sweep had removed a part of it",
-        Reason::GivenUp => "the node was over the cap, and a person gave the pod up before it was proven finished",
+        Reason::GivenUp => {
+            "the node was over the cap, and a person gave the pod up before kubelet had finished with it"
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::summary::Tally;
 use crate::cluster::PodLister;
 use crate::config::{Config, Sources, removes_more};
 use crate::cri::ErrorKind;
-use crate::gc::policy::CRITICAL;
+use crate::gc::policy::Reason;
 use crate::gc::sweep::{End, Outcome, Sweeper};
 use crate::gc::{Collector, EventQueue, Pass, Relist};
 use crate::interrupt::Interrupt;
@@ -22,9 +22,6 @@ const ROUND: Duration = Duration::from_mins(1);
 const IDLE_ROUNDS: u32 = 10;
 /// When this many pods in a row time out, the fault is not theirs, and each further one would take as long.
 const TIMEOUTS: usize = 4;
-/// Giving pods up leaves a list just under the cap, and their owners replace them. So the sweep stays for up to this
-/// long, to collect the others as kubelet sees that they have exited.
-const AFTER_GIVING_UP: Duration = Duration::from_mins(5);
 /// How often a sweep looks for a new keep rule.
 const REREAD: Duration = Duration::from_millis(500);
 const INTERRUPTED: &str = "it was interrupted";
@@ -32,12 +29,13 @@ pub const ABANDONED: &str = "it was interrupted twice; the next sweep resumes th
 
 pub struct Rounds<'a> {
     sources: &'a Sources,
-    config: &'a Config,
+    pub config: &'a Config,
     interrupt: &'a mut Interrupt,
     bar: &'a ProgressBar,
+    collector: &'a mut Collector,
+    pods: PodLister,
     sweeper: Sweeper,
     timeouts_in_a_row: usize,
-    gave_up_at: Option<Instant>,
     pub tally: Tally,
     pub events: EventQueue,
     /// The lists' sizes at the last look, less what has gone since.
@@ -50,38 +48,27 @@ impl<'a> Rounds<'a> {
         config: &'a Config,
         interrupt: &'a mut Interrupt,
         bar: &'a ProgressBar,
+        collector: &'a mut Collector,
+        pods: PodLister,
         left: Bytes,
     ) -> Self {
         let (sweeper, tally, events) = Default::default();
-        Self { sources, config, interrupt, bar, sweeper, timeouts_in_a_row: 0, gave_up_at: None, tally, events, left }
+        Self { sources, config, interrupt, bar, collector, pods, sweeper, timeouts_in_a_row: 0, tally, events, left }
     }
 
     /// Leaves the last look in `pass`. An error says what cut the sweep short.
-    pub async fn run(
-        &mut self,
-        collector: &mut Collector,
-        pods: &mut PodLister,
-        pass: &mut Pass,
-    ) -> Result<(), String> {
+    pub async fn run(&mut self, pass: &mut Pass) -> Result<(), String> {
         let mut idle = 0;
         loop {
             let (planned, records) = (pass.plan.removals.len(), self.tally.records());
-            let due: usize = pass.plan.removals.iter().map(|removal| removal.removable.records().record_count()).sum();
-            self.bar.set_length((records + due) as u64);
-            let tidy = self.round(pass, pods).await? && pass.inventory.gap().is_none();
-            if planned == 0 && !self.waits_for_kubelet(pass) {
+            let tidy = self.round(pass).await? && pass.inventory.gap().is_none();
+            if planned == 0 {
                 return Ok(());
-            } else if planned == 0 {
-                tokio::time::sleep(REREAD).await;
-            } else if self.tally.records() == records {
-                idle += 1;
-                tokio::time::sleep(Duration::from_millis(100) * idle).await;
             }
-            // This look also measures what the sweep has really left.
-            let look = collector.pass(self.config, pods, Relist::Always, self.tally.failed_pods());
-            *pass = self.interrupt.unless(look).await.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
-            self.left = pass.inventory.bytes();
-            if tidy && planned > 0 && !self.left.over_cap() && !self.waits_for_kubelet(pass) {
+            let was_idle = u32::from(self.tally.records() == records);
+            idle += was_idle;
+            self.look_after(Duration::from_millis(100) * idle * was_idle, pass).await?;
+            if tidy && !self.left.over_cap() {
                 return Ok(());
             }
             if let (IDLE_ROUNDS.., due @ 1..) = (idle, pass.plan.removals.len()) {
@@ -91,17 +78,25 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    fn waits_for_kubelet(&self, pass: &Pass) -> bool {
-        let has_just_given_up = self.gave_up_at.is_some_and(|at| at.elapsed() < AFTER_GIVING_UP);
-        has_just_given_up && self.left.largest() > CRITICAL && pass.plan.has_unproven_exit()
+    /// Gives the pods this long, and looks again. That also measures what the sweep has really left.
+    pub async fn look_after(&mut self, wait: Duration, pass: &mut Pass) -> Result<(), String> {
+        let look = async {
+            tokio::time::sleep(wait).await;
+            self.collector.pass(self.config, &mut self.pods, Relist::Always, self.tally.failed_pods()).await
+        };
+        *pass = self.interrupt.unless(look).await.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
+        self.left = pass.inventory.bytes();
+        Ok(())
     }
 
     /// Returns whether all of it went as planned. Even when it is cut short, the pods in flight finish
     /// and reach the journal, unless a second signal comes.
-    async fn round(&mut self, pass: &Pass, pods: &mut PodLister) -> Result<bool, String> {
+    pub async fn round(&mut self, pass: &Pass) -> Result<bool, String> {
+        let due: usize = pass.plan.removals.iter().map(|removal| removal.removable.records().record_count()).sum();
+        self.bar.set_length((self.tally.records() + due) as u64);
         let (began, mut tidy) = (Instant::now(), true);
         let (mut settings_read, mut stop) = (began, self.overruled());
-        self.tally.note_journal(pass.begin_sweep(&mut self.sweeper, pods).err());
+        self.tally.note_journal(pass.begin_sweep(&mut self.sweeper, &mut self.pods).err());
         loop {
             if settings_read.elapsed() >= REREAD {
                 (settings_read, stop) = (Instant::now(), stop.or_else(|| self.overruled()));
@@ -133,13 +128,13 @@ impl<'a> Rounds<'a> {
         if outcome.removed_early() {
             self.events.add(&outcome.pod.namespace, outcome.run.clone(), outcome.reason, outcome.age, Instant::now());
         }
-        if outcome.gave_up() {
-            self.gave_up_at = Some(Instant::now());
-        }
         let timed_out = matches!(&outcome.end, End::Failed(error) if error.kind == ErrorKind::Timeout);
         self.timeouts_in_a_row = if timed_out { self.timeouts_in_a_row + 1 } else { 0 };
         let stop = match &outcome.end {
             End::Unwatched(why) => Some(format!("a pod may have been marked to stay unseen: {why}")),
+            End::Failed(_) if outcome.reason == Reason::GivenUp => {
+                Some(format!("{} could not be given up, so no other pod is", outcome.pod))
+            }
             _ if self.timeouts_in_a_row >= TIMEOUTS && !self.left.over_cap() => {
                 Some("one pod after another times out, as when the CNI hangs; mend that, and sweep again".into())
             }

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing::warn;
 
+use super::give_up::{find, finish_deletions};
 use super::rounds::{ABANDONED, Rounds};
 use super::summary::Summary;
 use crate::cluster::PodLister;
@@ -27,10 +28,18 @@ pub struct Swept {
     pub pass: Pass,
 }
 
-/// `agent_s_pause` is why the node's agent removes nothing, if it does not. `bar` counts records.
+pub struct Request {
+    pub sources: Sources,
+    /// Why the node's agent removes nothing, if it does not.
+    pub pause: Option<Pause>,
+    /// Pods that are being deleted, each as a UID or as `NAMESPACE/POD`.
+    pub give_up: Vec<String>,
+}
+
+/// `bar` counts records.
 pub async fn sweep_once(
-    sources: &Sources,
-    agent_s_pause: Option<Pause>,
+    Request { sources, pause, give_up }: &Request,
+    collector: &mut Collector,
     access: &Access,
     mut interrupt: Interrupt,
     bar: &ProgressBar,
@@ -43,9 +52,15 @@ pub async fn sweep_once(
     config.warnings().for_each(|warning| warn!("{warning}"));
     bar.enable_steady_tick(Duration::from_millis(200));
     let connector = access.connector(&config.kubelet);
-    let (mut collector, mut pods) = (Collector::new(access.clone()), PodLister::new(connector.clone()));
+    let mut pods = PodLister::new(connector.clone());
     let look = collector.pass(&config, &mut pods, Relist::Always, HashSet::new());
     let mut pass = interrupt.unless(look).await.ok_or_else(untouched)??;
+    if !give_up.is_empty() {
+        // The safe removals depend on what these will free.
+        collector.named = find(give_up, &pass)?;
+        let look = collector.pass(&config, &mut pods, Relist::Always, HashSet::new());
+        pass = interrupt.unless(look).await.ok_or_else(untouched)??;
+    }
     let before = pass.inventory.bytes();
     if config.gc.dry_run {
         bar.finish_and_clear();
@@ -61,8 +76,12 @@ pub async fn sweep_once(
     }
 
     bar.set_style(ProgressStyle::with_template("Removing {wide_bar} {pos}/{len} records, {eta} left")?);
-    let mut rounds = Rounds::new(sources, &config, &mut interrupt, bar, before);
-    let cut_short = rounds.run(&mut collector, &mut pods, &mut pass).await.err();
+    let named = collector.named.clone();
+    let mut rounds = Rounds::new(sources, &config, &mut interrupt, bar, collector, pods, before);
+    let cut_short = match named.is_empty() {
+        true => rounds.run(&mut pass).await.err(),
+        false => finish_deletions(&named, &mut rounds, &mut pass).await.err(),
+    };
     let Rounds { tally, events, left, .. } = rounds;
     bar.finish_and_clear();
     if config.gc.proof == ProofMode::Api && cut_short.as_deref() != Some(ABANDONED) {
@@ -77,7 +96,7 @@ pub async fn sweep_once(
         warn!("the journal misses some of these removals: {error}");
     }
     let mut summary = Summary::new(&pass, [before, left], tally, cut_short);
-    summary.add_next_steps(&pass, agent_s_pause);
+    summary.add_next_steps(&pass, pause.clone());
     Ok(Swept { summary, config, pass })
 }
 

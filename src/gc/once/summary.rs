@@ -98,7 +98,7 @@ impl Summary {
         let unpause = pause.filter(|pause| matches!(pause, Pause::DryRun { .. } | Pause::Disabled { .. }));
         let unpause = unpause.map(|pause| format!("Turn collection on, or the node will sink again: {pause}."));
         let cordon = (self.after_bytes.largest() > CRITICAL).then(|| {
-            "Cordon the node until its large pods have ended, since a few more would take it over the cap again.".into()
+            "Keep the node cordoned until its large pods have ended, since a few more would take it over the cap again.".into()
         });
         self.next_steps = [restart, unpause, cordon].into_iter().flatten().collect();
     }
@@ -128,11 +128,13 @@ impl Tally {
     pub(super) fn add(&mut self, outcome: Outcome) {
         self.removed.containers += outcome.removed.containers;
         self.removed.sandboxes += outcome.removed.sandboxes;
-        if outcome.removed_pod() {
+        // A waking kubelet may have started it again.
+        let is_new = !self.given_up.contains(&outcome.pod);
+        if outcome.removed_pod() && is_new {
             self.removed.pods += 1;
             *self.removed.pods_by_reason.entry(outcome.first_reason).or_default() += 1;
         }
-        if outcome.gave_up() {
+        if outcome.reason == Reason::GivenUp && outcome.records() > 0 && is_new {
             self.given_up.push(outcome.pod.clone());
         }
         if let End::Failed(error) = outcome.end {

@@ -10,9 +10,8 @@ use jiff::Timestamp;
 
 use super::budget::Cost;
 use super::decided_by::DecidedBy;
-use super::give_up::Unfinished;
 use super::verdict::{Decision, Reason, Terms, Verdict};
-use crate::contract::{Evidence, Finished, GiveUp, Ground, PodRetention, Removable, rule_on};
+use crate::contract::{Evidence, Finished, Ground, PodRetention, Removable, rule_on};
 use crate::model::{Bytes, Interned, Keep, MemoryCost, PerList, Pod, PodUid, Retention};
 
 /// What a plan needs to know besides the inventory and the contract's evidence.
@@ -25,6 +24,8 @@ pub struct SweepState {
     pub half_removed: HashSet<PodUid>,
     /// Pods whose removal failed of late. Others go in their place.
     pub backing_off: HashSet<PodUid>,
+    /// What a person's order will free once the safe removals have been made.
+    pub to_be_given_up: Bytes,
 }
 
 /// A pod or a superseded record.
@@ -70,22 +71,11 @@ pub struct Assessment {
     /// Unless the plan takes the pod.
     pub verdict: Verdict,
     pub candidates: Vec<Candidate>,
-    /// What may safely go of it, even if that has to wait for another try.
-    pub safe: Bytes,
-    /// Set if it could be given up.
-    pub unfinished: Option<Unfinished>,
 }
 
 pub fn assess(pod: &Arc<Pod>, evidence: &Evidence, state: &SweepState) -> Assessment {
     let ruling = rule_on(pod, evidence);
     let (retention, uid) = (ruling.retention, &pod.name.uid);
-    let safe = ruling.removable.iter().flatten().map(|removable| removable.records().bytes()).sum();
-    let unfinished = |asked| Some(Unfinished { pod: pod.clone(), frees: pod.bytes().less(safe), asked });
-    let unfinished = match ruling.give_up {
-        GiveUp::Never => None,
-        GiveUp::IfAsked => unfinished(None),
-        GiveUp::Asked(removable) => unfinished(Some(removable)),
-    };
     let removable = match ruling.removable {
         Ok(_) if state.backing_off.contains(uid) => Err(Keep::BackingOff),
         removable => removable,
@@ -110,7 +100,7 @@ pub fn assess(pod: &Arc<Pod>, evidence: &Evidence, state: &SweepState) -> Assess
         has_keep_rule: retention.is_some_and(PodRetention::is_keep_rule),
     };
     let verdict = Verdict { pod: pod.clone(), decision: Decision::Keep(keep), superseded: 0, terms };
-    Assessment { verdict, candidates: removable.into_iter().flatten().map(candidate).collect(), safe, unfinished }
+    Assessment { verdict, candidates: removable.into_iter().flatten().map(candidate).collect() }
 }
 
 /// When a retention ends, to the second, for a pod that is this old `now`.

@@ -88,5 +88,5 @@ pub fn node(
     let bytes: Bytes = held.values().map(|pod| pod.bytes()).sum();
     let lists = PerList::from_fn(|list| Measure { bytes: bytes[list], way: Way::Plain, incomplete: None });
     let inventory = Inventory { pods: held, lists, began: now.steady };
-    (inventory, Evidence { proof, gc: gc.clone(), removal_deletes_logs: false, unattended: false, now })
+    (inventory, Evidence { proof, gc: gc.clone(), removal_deletes_logs: false, own_pod: None, now })
 }

@@ -8,9 +8,9 @@ mod fair_order;
 #[cfg(test)]
 mod fairness_properties;
 pub mod fixture;
-mod give_up;
 #[cfg(test)]
 mod give_up_properties;
+mod outlook;
 mod plan;
 mod planner;
 #[cfg(test)]
@@ -23,6 +23,7 @@ mod verdict;
 pub use candidate::SweepState;
 pub use decided_by::DecidedBy;
 pub use fair_order::thin_up_to;
+pub use outlook::{outlook, stage};
 pub use plan::Plan;
 pub use planner::plan;
 pub use removal::{Pace, Removal};

@@ -1,9 +1,8 @@
 //! What one pass has decided.
 
-use super::give_up::{Stage, Unfinished};
 use super::removal::Removal;
 use super::verdict::{Decision, Verdict};
-use crate::model::{Bytes, PerList};
+use crate::model::{Bytes, PerList, PodUid};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -11,8 +10,6 @@ pub struct Plan {
     pub verdicts: Vec<Verdict>,
     /// In the order in which they are to go.
     pub removals: Vec<Removal>,
-    /// The fewest pods that a person would have to give up, if the node stays over the cap without.
-    pub to_give_up: Vec<Unfinished>,
     pub pressed: PerList<bool>,
     /// What kubelet is about to add to the lists.
     pub incoming: Bytes,
@@ -34,9 +31,9 @@ impl Plan {
         self.verdicts.iter().filter(move |verdict| verdict.decision == decision)
     }
 
-    /// Whether a pod has exited that is not yet proven finished.
-    pub fn has_unproven_exit(&self) -> bool {
-        self.verdicts.iter().any(|verdict| verdict.terms.age.is_none() && Stage::of(&verdict.pod) == Stage::Exited)
+    /// The verdicts are in order of UID.
+    pub fn verdict_on(&self, uid: &PodUid) -> Option<&Verdict> {
+        self.verdicts.get(self.verdicts.binary_search_by(|verdict| verdict.pod.name.uid.cmp(uid)).ok()?)
     }
 
     pub fn count(&self, decision: Decision) -> usize {

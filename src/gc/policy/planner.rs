@@ -9,13 +9,12 @@ use super::budget::{Budget, Cost, Usage};
 use super::burst::Burst;
 use super::candidate::{Assessment, Candidate, SweepState, assess};
 use super::fair_order::{Need, Offer, fair_order};
-use super::give_up::{Unfinished, fewest};
 use super::plan::Plan;
 use super::removal::{Pace, Removal};
 use super::urgency::{CRITICAL, put_off_sandboxes, put_urgent_removals_first, set_paces, yield_per_call};
 use super::verdict::{Decision, Reason, Verdict};
 use crate::config::Gc;
-use crate::contract::{Evidence, least_min_age, only_giving_up_helps};
+use crate::contract::{Evidence, least_min_age};
 use crate::model::{Bytes, CAP, Inventory, Keep, List, MemoryCost, PerList, PodUid};
 
 pub fn plan(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
@@ -30,9 +29,6 @@ pub fn plan(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> P
 /// The removals are in the order in which they were chosen.
 pub(super) fn choose(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
     let (mut builder, gc) = (PlanBuilder::new(inventory, evidence, state), &evidence.gc);
-    if only_giving_up_helps(inventory, builder.safe) {
-        builder.give_up(state);
-    }
     if builder.can_get_under_the_cap() {
         List::VARIANTS.iter().for_each(|&list| builder.get_under_the_cap(list));
     }
@@ -61,45 +57,27 @@ struct PlanBuilder<'a> {
     memory_cost: MemoryCost,
     /// In order of rank. One that has been taken is `None`.
     candidates: Vec<Option<Candidate>>,
-    /// All that may safely go.
-    safe: Bytes,
-    unfinished: Vec<Unfinished>,
+    to_be_given_up: Bytes,
     /// What the plan leaves so far, with what is incoming.
     usage: Usage,
     /// Which of the plan's removals has a pod's superseded records.
     superseded: HashMap<PodUid, usize>,
 }
 
-/// The steps. Each but the first shortens retention, and relaxes nothing else.
+/// The steps. Each may shorten retention, and relaxes nothing else.
 impl PlanBuilder<'_> {
-    /// Takes pods that a person has given up, if kubelet can list once they and the safe removals have gone.
-    fn give_up(&mut self, state: &SweepState) {
-        let (left, pods) = (self.plan.after.less(self.safe), std::mem::take(&mut self.unfinished));
-        let asked = fewest(pods.iter().filter(|it| it.asked.is_some()).collect(), left);
-        if asked.is_empty() {
-            self.plan.to_give_up = fewest(pods.iter().collect(), left).into_iter().cloned().collect();
-        }
-        for removable in asked.into_iter().filter_map(|it| it.asked.clone()) {
-            let name = removable.pod().name.clone();
-            if !state.backing_off.contains(&name.uid) {
-                // Its superseded records go with it.
-                self.candidates.retain(|slot| slot.as_ref().is_some_and(|candidate| *candidate.uid() != name.uid));
-                self.add(Candidate { removable, due: None, goes_last: false }, Reason::GivenUp);
-            }
-        }
-    }
-
     /// Whether kubelet could list if all that may go went. Of lists that were not read whole, that is not known.
     fn can_get_under_the_cap(&self) -> bool {
         let old_enough =
             self.candidates.iter().flatten().filter(|it| it.due.is_some() || it.age() >= self.least_min_age);
         let freed = old_enough.map(|candidate| self.cost(candidate).bytes).sum();
-        !self.plan.after.less(freed).over_cap() || self.inventory.gap().is_some()
+        !self.plan.after.less(freed).less(self.to_be_given_up).over_cap() || self.inventory.gap().is_some()
     }
 
     /// The node is down, so whatever frees the most bytes per call goes first. Fairness decides among equals.
     fn get_under_the_cap(&mut self, list: List) {
-        if self.plan.after[list] <= CAP {
+        let most = CAP + self.to_be_given_up[list];
+        if self.plan.after[list] <= most {
             return;
         }
         let mut by_yield: BTreeMap<i64, Vec<usize>> = BTreeMap::new();
@@ -108,7 +86,7 @@ impl PlanBuilder<'_> {
                 by_yield.entry(yield_per_call(&candidate.removable, list)).or_default().push(position);
             }
         }
-        let need = Need { headway: 0, ..self.last_resort(list, CAP + self.plan.incoming[list]) };
+        let need = Need { headway: 0, ..self.last_resort(list, most + self.plan.incoming[list]) };
         by_yield.values().rev().for_each(|equals| self.meet(need, equals.iter().copied()));
     }
 
@@ -179,12 +157,8 @@ impl<'a> PlanBuilder<'a> {
         let (Evidence { proof, gc, now, .. }, memory_cost) = (evidence, state.memory_cost);
         let (pods, mut usage) = (inventory.pods.values(), Usage::default());
         let (mut verdicts, mut candidates) = (Vec::with_capacity(pods.len()), Vec::with_capacity(pods.len()));
-        let (mut safe, mut unfinished) = (Bytes::default(), Vec::new());
         for pod in pods {
-            let Assessment { verdict, candidates: its_candidates, safe: its_safe, unfinished: itself } =
-                assess(pod, evidence, state);
-            safe += its_safe;
-            unfinished.extend(itself);
+            let Assessment { verdict, candidates: its_candidates } = assess(pod, evidence, state);
             usage.add(&pod.name.namespace, Cost::new(pod, verdict.terms.age.is_some(), memory_cost));
             verdicts.push(verdict);
             candidates.extend(its_candidates.into_iter().map(Some));
@@ -199,7 +173,6 @@ impl<'a> PlanBuilder<'a> {
         let plan = Plan {
             verdicts,
             removals: Vec::new(),
-            to_give_up: Vec::new(),
             pressed: PerList::from_fn(|list| usage.total.bytes[list] > watermark(list).bytes()),
             incoming: burst.incoming.into_values().sum(),
             successors: burst.successors,
@@ -217,8 +190,7 @@ impl<'a> PlanBuilder<'a> {
             least_min_age,
             memory_cost,
             candidates,
-            safe,
-            unfinished,
+            to_be_given_up: state.to_be_given_up,
             usage,
             superseded: HashMap::new(),
         }
@@ -264,12 +236,7 @@ impl<'a> PlanBuilder<'a> {
 
     /// Moves a candidate into the plan, for `reason` unless it is due anyway.
     fn take(&mut self, position: usize, reason: Reason) {
-        if let Some(candidate) = self.candidates[position].take() {
-            self.add(candidate, reason);
-        }
-    }
-
-    fn add(&mut self, candidate: Candidate, reason: Reason) {
+        let Some(candidate) = self.candidates[position].take() else { return };
         let cost = self.cost(&candidate);
         self.usage.subtract(candidate.namespace(), cost);
         self.plan.after = self.plan.after.less(cost.bytes);

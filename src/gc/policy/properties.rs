@@ -180,6 +180,7 @@ impl Case {
             ..Config::default().gc
         };
         let given = SweepState {
+            to_be_given_up: Bytes::default(),
             memory_cost: MemoryCost { container: 1, sandbox: 1, per_listed_byte: 0 },
             node_memory: None,
             pressed: PerList::from_fn(|_| random.rarely()),
@@ -233,7 +234,7 @@ impl Case {
             None => Proof::Api { pods: self.snapshot.clone(), consistent_list: consistent_list.map(Arc::new) },
         };
         let (gc, removal_deletes_logs, now) = (self.gc.clone(), self.removal_deletes_logs, self.now);
-        plan(&self.inventory, &Evidence { proof, gc, removal_deletes_logs, unattended: true, now }, &self.given)
+        plan(&self.inventory, &Evidence { proof, gc, removal_deletes_logs, own_pod: None, now }, &self.given)
     }
 
     fn age_of(&self, time: Reported) -> Option<Duration> {
@@ -481,6 +482,6 @@ fn no_plan_breaks_the_safety_contract_or_leaves_what_must_go() {
         seen.extend(plan.verdicts.iter().map(|verdict| verdict.decision));
         seen.extend(plan.removals.iter().map(|removal| Decision::Remove(removal.reason)));
     }
-    // No pod here has been given up.
+    // No plan gives a pod up.
     assert_eq!(seen.len(), Keep::VARIANTS.len() + Reason::VARIANTS.len() - 1, "the cases reach only {seen:?}");
 }

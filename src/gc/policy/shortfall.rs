@@ -4,25 +4,23 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
+use bilgepump_common::give_up::{Holder, Outlook, Stage, needed};
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::give_up::Stage;
+use super::outlook::outlook;
 use super::plan::Plan;
 use super::verdict::{Decision, Verdict};
 use crate::contract::Evidence;
-use crate::model::{Bytes, CAP, Inventory, Keep, List, Now, PodRef, SandboxId};
+use crate::model::{Bytes, CAP, Inventory, Keep, List, Now, PodRef};
 use crate::text::{count, size};
 
 const PODS_NAMED: usize = 5;
 /// Time enough to pull an image and run init containers. A pod that takes longer may be stuck.
 const TIME_TO_START: Duration = Duration::from_mins(5);
-const GIVE_UP: &str = "Kubelet cannot finish with these pods while the list is over the cap, so some must be given up. \
-                       `kubectl bilgepump rescue NODE --give-up` names the fewest, and what each costs its owner.";
-/// The order matters: a kubelet that has not been stopped still knows a deleted pod, and runs it again.
-const BY_HAND: &str = "Kubelet cannot finish with these pods while the list is over the cap, and too few of them can \
-                       be given up. For those that are gone from the API: stop kubelet, stop their sandboxes with \
-                       `crictl stopp`, sweep again, and start kubelet.";
+const GIVE_UP: &str = "Some pods have to leave this node. `kubectl bilgepump rescue NODE --give-up` chooses them, and \
+                       says what each costs its owner. On the node, `bilgepump sweep --give-up NAMESPACE/POD` finishes \
+                       with one that you have deleted.";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Shortfall {
@@ -32,18 +30,19 @@ pub struct Shortfall {
     /// Largest first.
     pub kept: Vec<Group>,
     pub largest_pods: Vec<LargePod>,
-    /// Set if the list stays over the cap, and pods that wait for kubelet are needed to get it under.
+    /// Set if the list stays over the cap, and giving pods up would get it under.
     pub last_resort: Option<&'static str>,
-    /// The fewest pods whose removal would get the node under the cap.
+    /// The fewest pods whose removal would get the node under the cap, those that are deleted first.
     pub give_up: Vec<PodToGiveUp>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct PodToGiveUp {
-    #[serde(flatten)]
-    pub pod: PodRef,
-    /// Its newest, for an annotation that counts once.
-    pub sandbox: Option<SandboxId>,
+    pub namespace: String,
+    pub pod: String,
+    pub uid: String,
+    /// Its newest.
+    pub sandbox: Option<String>,
     pub bytes: u64,
     pub stage: Stage,
 }
@@ -68,7 +67,7 @@ impl Shortfall {
     /// A list falls short if it stays over the cap, or would stay over the high watermark even
     /// after the pods that are only too young, or only passing through, have gone. An incomplete
     /// inventory shows some pods and not others, so no pod is blamed on the strength of it.
-    pub fn of(plan: &Plan, inventory: &Inventory, Evidence { gc, now, .. }: &Evidence) -> Option<Self> {
+    pub fn of(plan: &Plan, inventory: &Inventory, evidence @ Evidence { gc, now, .. }: &Evidence) -> Option<Self> {
         if inventory.gap().is_some() {
             return None;
         }
@@ -90,23 +89,32 @@ impl Shortfall {
             .collect();
         let group = |&reason: &Keep| {
             let sizes = holders.iter().filter(|&&(.., why)| why == reason).map(|&(_, bytes, _)| bytes);
-            Group { reason, pods: sizes.clone().count(), bytes: sizes.sum(), remedy: reason.advice() }
+            let remedy = if plan.after.over_cap() { reason.advice_over_the_cap() } else { reason.advice() };
+            Group { reason, pods: sizes.clone().count(), bytes: sizes.sum(), remedy }
         };
         let mut kept: Vec<Group> = Keep::VARIANTS.iter().map(group).filter(|group| group.bytes > 0).collect();
         kept.sort_by_key(|group| Reverse(group.bytes));
         holders.sort_unstable_by_key(|&(pod, bytes, _)| (Reverse(bytes), &pod.uid));
         let largest = holders.into_iter().take(PODS_NAMED);
         let largest_pods = largest.map(|(pod, bytes, reason)| LargePod { pod: pod.clone(), bytes, reason }).collect();
-        let waiting: u64 = kept.iter().filter(|group| group.reason.waits_for_kubelet()).map(|group| group.bytes).sum();
-        let give_up = Vec::from_iter(plan.to_give_up.iter().map(|it| PodToGiveUp {
-            pod: (*it.pod.name).clone(),
-            sandbox: it.pod.sandboxes.last().map(|sandbox| sandbox.id.clone()),
-            bytes: it.pod.bytes()[list],
-            stage: Stage::of(&it.pod),
-        }));
-        let last_resort = if give_up.is_empty() { (waiting > CAP).then_some(BY_HAND) } else { Some(GIVE_UP) };
+        let give_up = if plan.after.over_cap() { fewest(outlook(plan, inventory, evidence), list) } else { Vec::new() };
+        let last_resort = (!give_up.is_empty()).then_some(GIVE_UP);
         Some(Self { list, bytes: plan.after[list], kept, largest_pods, last_resort, give_up })
     }
+}
+
+/// The agent knows nothing of their owners, so it goes by their records alone.
+fn fewest(Outlook { left, mut pods, .. }: Outlook, list: List) -> Vec<PodToGiveUp> {
+    pods.retain(|pod| pod.is_deleted || !pod.has_keep_rule);
+    let name = |Holder { namespace, pod, uid, sandbox, holds, stage, .. }| PodToGiveUp {
+        namespace,
+        pod,
+        uid,
+        sandbox,
+        bytes: holds[list],
+        stage,
+    };
+    needed(pods, |pod| pod.holds, left).into_iter().flatten().map(name).collect()
 }
 
 /// Whether a pod is new, and kubelet is only busy starting it or finishing with it.

@@ -10,14 +10,14 @@ use futures_util::future::try_join_all;
 use super::notes::{Asked, Note, Notes};
 use super::pacing::Permit;
 use crate::cluster::CurrentPods;
-use crate::contract::{Finished, Present, recheck};
+use crate::contract::{Finished, Ground, Present, Rechecked, Removable, recheck};
 use crate::cri::{Error, ErrorKind, Runtime};
 use crate::gc::journal::{RemovedContainer, header};
 use crate::gc::policy::{Pace, Reason, Removal};
-use crate::model::{Bytes, Container, ContainerState, ContainerStatus, PerList, PodRef, RecordId, Run};
+use crate::model::{Bytes, Container, ContainerStatus, PerList, PodRef, RecordId, Run, Sandbox};
 
-/// How long the containers of a pod that was given up have to end by themselves. The node is down meanwhile.
-const GRACE: Duration = Duration::from_secs(10);
+/// Kubernetes' own, for a pod that is gone from the API and whose records do not give one.
+const DEFAULT_GRACE_SECONDS: u32 = 30;
 
 /// The node on which a plan's removals are made.
 #[derive(Clone)]
@@ -75,10 +75,6 @@ impl Outcome {
         self.reason.is_early() && self.records() > 0
     }
 
-    pub fn gave_up(&self) -> bool {
-        self.reason == Reason::GivenUp && self.records() > 0
-    }
-
     fn journalled(&mut self, result: io::Result<()>) {
         self.journal_error = self.journal_error.take().or(result.err());
     }
@@ -103,7 +99,7 @@ pub async fn remove_pod(removal: Removal, on: SweptNode, permit: Permit) -> Outc
         journal_error: None,
     };
     // Keeping the node up cannot wait for the API server, whose last word on a finished pod is still good.
-    if let Some(pods) = pods.as_mut().filter(|_| removal.pace != Pace::Urgent || removal.reason == Reason::GivenUp)
+    if let Some(pods) = pods.as_mut().filter(|_| removal.pace != Pace::Urgent)
         && let Err(why) = pods.watched().await
     {
         return Outcome { end: End::Unwatched(why), ..outcome };
@@ -155,15 +151,14 @@ struct Calls<'a> {
 impl<'a> Calls<'a> {
     async fn remove_all(&mut self, removal: &Removal, present: &mut Present<'a>) {
         let (runtime, removable) = (self.runtime, &removal.removable);
-        // The contract lets a container that runs come this far only if its pod was given up.
-        let running = present.containers.iter_mut().filter(|(_, status)| status.state == ContainerState::Running);
-        if let Err(error) = self.permit.call(try_join_all(running.map(|(it, status)| stop(runtime, it, status)))).await
+        if removable.ground() == Ground::GivenUp
+            && let Err(error) = self.stop_pod(removable, present).await
         {
             return self.outcome.fail(error);
         }
         // Without the API server's word the check is all that protects the pod, and it must not go stale.
         let may_rest = !matches!(removable.finished(), Some(Finished::Dead { .. }));
-        for (index, &(container, ref status)) in present.containers.iter().enumerate() {
+        for (index, &(rechecked, ref status)) in present.containers.iter().enumerate() {
             if may_rest && index > 0 {
                 self.permit.rest().await;
                 if removable.has_expired(Instant::now()) {
@@ -171,8 +166,9 @@ impl<'a> Calls<'a> {
                     return;
                 }
             }
+            let container = rechecked.record();
             let (id, record) = (&container.id, Asked::Container(removed_container(container, status)));
-            match self.remove(&id.0, record, runtime.remove_container(id), runtime.container_status(id)).await {
+            match self.remove(&id.0, record, runtime.remove_container(rechecked), runtime.container_status(id)).await {
                 // The newer containers stay, to give the pod its age, and the sandboxes to give its origin.
                 Err(error) => return self.outcome.fail(error),
                 Ok(Remover::Another) => {}
@@ -187,16 +183,14 @@ impl<'a> Calls<'a> {
             return;
         }
         // Only a stop needs the CNI, so one that fails or hangs holds back nothing but its sandbox.
-        for &sandbox in &present.sandboxes {
-            match self.permit.call(runtime.stop_sandbox(&sandbox.id)).await {
-                Err(error) if error.kind != ErrorKind::NotFound => {
-                    self.outcome.fail(error);
-                    continue;
-                }
-                _ => {}
+        for &rechecked in &present.sandboxes {
+            if let Err(error) = self.stop_sandbox(rechecked).await {
+                self.outcome.fail(error);
+                continue;
             }
+            let sandbox = rechecked.record();
             let (id, record) = (&sandbox.id, Asked::Sandbox(sandbox.id.clone()));
-            match self.remove(&id.0, record, runtime.remove_sandbox(id), runtime.sandbox_state(id)).await {
+            match self.remove(&id.0, record, runtime.remove_sandbox(rechecked), runtime.sandbox_state(id)).await {
                 Err(error) => return self.outcome.fail(error),
                 Ok(Remover::Another) => {}
                 Ok(Remover::Us) => {
@@ -205,6 +199,33 @@ impl<'a> Calls<'a> {
                 }
             }
         }
+    }
+
+    /// Ends a pod that is given up. No record may go before all of this has worked, since a pod that has lost its
+    /// containers and keeps its sandbox has freed next to nothing.
+    async fn stop_pod(&self, removable: &Removable, present: &mut Present<'a>) -> Result<(), Error> {
+        let (runtime, of_the_deletion) = (self.runtime, removable.api_pod().and_then(|api| api.deletion_grace_seconds));
+        let running = present.containers.iter_mut().filter(|(_, status)| status.state.may_be_running());
+        let stops = running.map(|(container, status)| async move {
+            let grace = of_the_deletion.or(status.grace_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
+            runtime.stop_container(*container, Duration::from_secs(grace.into())).await?;
+            // So that the journal says how it ended.
+            if let Some(stopped) = runtime.container_status(&container.record().id).await? {
+                *status = stopped;
+            }
+            Ok::<(), Error>(())
+        });
+        // The wait for a container to end is no work for the runtime, so it is not paced.
+        try_join_all(stops).await?;
+        for &sandbox in &present.sandboxes {
+            self.stop_sandbox(sandbox).await?;
+        }
+        Ok(())
+    }
+
+    async fn stop_sandbox(&self, sandbox: Rechecked<'a, Sandbox>) -> Result<(), Error> {
+        let stopped = self.permit.call(self.runtime.stop_sandbox(sandbox)).await;
+        stopped.or_else(|error| if error.kind == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 
     /// Removes one record. It stays in the note only if a call of ours removed it, or still may.
@@ -251,15 +272,6 @@ impl<'a> Calls<'a> {
     fn journal(&mut self) {
         self.outcome.journalled(self.note.journal(|id| self.removed.contains(id)));
     }
-}
-
-/// Brings `status` up to date, so that the journal says how the container ended.
-async fn stop(runtime: &Runtime, container: &Container, status: &mut ContainerStatus) -> Result<(), Error> {
-    runtime.stop_container(&container.id, GRACE).await?;
-    if let Some(stopped) = runtime.container_status(&container.id).await? {
-        *status = stopped;
-    }
-    Ok(())
 }
 
 /// Whose call took a record away.

@@ -11,7 +11,7 @@ const LAYERS: &[&[&str]] = &[
     &["config"],
     &["host", "cri"],
     &["contract"],
-    &["cluster"],
+    &["cri::removal", "cluster"],
     &["inventory"],
     &["node"],
     &["gc::policy"],

@@ -6,7 +6,7 @@ use crate::support::until;
 
 #[test]
 #[ignore = "real node"]
-fn when_force_deleted_pods_hold_the_bytes_the_runbook_s_steps_bring_the_node_back() {
+fn when_force_deleted_pods_hold_the_bytes_a_sweep_on_the_host_gives_them_up() {
     const PODS: usize = HEAVY_UNDER_CAP + 2;
     let cluster = Cluster::up("1.6");
     cluster.sh("mkfifo /run/shared/gate");
@@ -26,19 +26,17 @@ fn when_force_deleted_pods_hold_the_bytes_the_runbook_s_steps_bring_the_node_bac
     let given_up: Vec<String> = (0..5).map(|number| format!("job-{number}")).collect();
     cluster.kubectl(&format!("delete pod --force --wait=false {}", given_up.join(" ")));
     cluster.bilgepump("sweep").exits(1).says("Removed nothing").says("5 pods (sandbox_ready)");
-    cluster.stop("kubelet");
-    // The call that `crictl stopp` makes.
-    given_up
-        .iter()
-        .flat_map(|pod| cluster.sandboxes_of(pod))
-        .for_each(|sandbox| cluster.cri().stop_sandbox(&sandbox.id));
-    cluster.bilgepump("sweep").ok().says("Removed 5 pods");
-    cluster.restart_kubelet();
+    let flags = given_up.iter().map(|pod| format!("--give-up default/{pod} ")).collect::<String>();
+    cluster.bilgepump(&format!("sweep {flags}")).ok().says("Gave up default/job-");
+    cluster.run_probe();
 
     until("the others have succeeded", || {
         cluster.sh(": <>/run/shared/gate");
         cluster.count("Succeeded") == PODS - 5
     });
-    let starts = cluster.starts();
+    // A waking kubelet may have started those again.
+    let mut starts = cluster.starts();
+    starts.retain(|container, _| !given_up.iter().any(|pod| *container == format!("{pod}.main")));
+    assert!(given_up.iter().all(|pod| !cluster.runs(pod)) && cluster.cri().sandboxes().is_ok());
     assert!(cluster.runs("bystander") && starts.values().all(|&starts| starts == 1), "{starts:?}");
 }

@@ -3,7 +3,7 @@
 mod deploy;
 mod disk;
 mod doctor;
-pub mod give_up;
+mod give_up;
 mod install;
 mod kubelet;
 mod pinning;

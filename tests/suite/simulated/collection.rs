@@ -123,7 +123,11 @@ fn a_keep_rule_holds_over_the_cap_and_the_sweep_says_what_to_do() {
     let sim = Sim::new(CRI_O);
     sim.configure("[[gc.rules]]\nnamespace = 'batch'\nkeep = true");
     sim.world().add_many("kept", 17, Pod::old().fat());
-    sim.bilgepump("sweep").exits(1).says("stays over the cap").says("17 pods (keep_rule)").says("narrow the rule");
+    sim.bilgepump("sweep")
+        .exits(1)
+        .says("stays over the cap")
+        .says("17 pods (keep_rule)")
+        .says("`kubectl delete` the pod");
     assert_eq!(sim.world().names().len(), 17);
 }
 

@@ -11,6 +11,7 @@ mod estimate;
 mod fairness;
 pub mod fleet;
 pub mod give_up;
+mod give_up_plan;
 mod history;
 mod late_keep;
 pub mod listing;

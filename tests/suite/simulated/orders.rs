@@ -1,4 +1,4 @@
-//! `kubectl bilgepump rescue`, and the order that it gives. `fleet.rs` has it on a real cluster.
+//! `kubectl bilgepump rescue`, and the order that it gives. `own_cluster/sunk.rs` has it on a real cluster.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -58,7 +58,7 @@ fn rescue_sweeps_in_spite_of_a_dry_run_and_succeeds_only_once_the_node_is_ready(
     // A node stays Ready for its first minutes over the cap.
     sim.world().add_many("web", 17, Pod::live().fat());
     let stuck = fleet.plugin("rescue n1").exits(1).says("n1 is not rescued").says("batch/web-").says("--give-up");
-    assert!(row(&stuck, "running").starts_with("running 18 17.0 MiB a container is running"));
+    assert!(row(&stuck, "running").starts_with("running 18 17.0 MiB kubelet cannot finish with it now"));
     assert!(!stuck.stdout.contains("is Ready"));
 }
 
@@ -162,4 +162,85 @@ fn a_sweep_that_rescues_a_node_ends_with_the_steps_that_apply_to_it() {
     assert_eq!(steps(CRI_O, ""), [true, true, false]);
     assert_eq!(steps(CONTAINERD_2, "gc.dry_run = true"), [true, false, true]);
     assert_eq!(steps(CONTAINERD_2, ""), [false; 3]);
+}
+
+#[test]
+fn a_rescue_fails_if_kubelet_is_not_heard_from_or_sinks_the_node_again() {
+    let sim = sunk();
+    let (fleet, _daemon) = fleet_of(&sim);
+    fleet.objects().kubelet_is_stopped = true;
+    let silent = fleet.plugin("rescue n1 --wait 2s").exits(1).says("Removed 13 pods").says("has not been heard from");
+    assert!(!silent.stdout.contains("is Ready"));
+    fleet.objects().denied = vec!["get leases"];
+    fleet.plugin("rescue n1 --wait 0s").exits(1).says("the right to `get leases` in namespace kube-node-lease");
+    fleet.objects().denied.clear();
+
+    sim.world().add_many("done", 12, Pod::old().fat());
+    let mut rescue = Process::spawn(&mut fleet.command("rescue n1"));
+    rescue.await_log("Removed");
+    sim.world().add_many("web", 17, Pod::live().fat());
+    fleet.objects().kubelet_is_stopped = false;
+    assert!(rescue.wait() == Some(1) && rescue.log().contains("over the cap again"), "{}", rescue.log());
+}
+
+#[test]
+fn an_order_in_hand_is_finished_while_another_waits_and_the_daemon_gives_way_to_both() {
+    let sim = sunk();
+    let (fleet, daemon) = fleet_of(&sim);
+    let taken_up = |count: usize| {
+        let is_first_answer = |name: &Value| name.as_str().is_some_and(|name| name.ends_with(".0"));
+        until("the order is taken up", || {
+            sim.world().posted_events.iter().filter(|(_, event)| is_first_answer(&event["metadata"]["name"])).count()
+                >= count
+        });
+    };
+    until("it is ready", || daemon.http.is_ready());
+    // The first order's sweep gets no answer to its first call, until that times out.
+    let mut is_first = true;
+    sim.world().on_call(move |_, call| {
+        (call.name == "RemoveContainer" && std::mem::take(&mut is_first)).then_some(Fault::HangAfter)
+    });
+    let mut first = Process::spawn(&mut fleet.command("rescue n1 --set runtime.timeout=8s"));
+    until("it has begun", || sim.world().was_touched());
+    let passes = daemon.http.metric("pass_duration_seconds_count");
+    let mut second = Process::spawn(&mut fleet.command("rescue n1 --give-up"));
+    taken_up(2);
+    let passes_meanwhile = daemon.http.metric("pass_duration_seconds_count") - passes;
+    let first_is_in_hand =
+        sim.world().posted_events.iter().all(|(_, it)| !it["metadata"]["name"].to_string().contains("outcome"));
+    assert!(passes_meanwhile == 0.0 || !first_is_in_hand, "the daemon made a pass beside the order");
+
+    assert!(first.wait() == Some(0) && first.log().contains("Removed 13 pods"), "{}", first.log());
+    assert!(second.wait() == Some(1) && second.log().contains("No pod has to be given up"), "{}", second.log());
+    daemon.http.await_pass();
+}
+
+#[test]
+fn each_remedy_that_a_rescue_gives_for_finished_pods_can_be_followed_with_the_agent_s_settings_as_they_are() {
+    type Remedy = fn(&mut World) -> &'static str;
+    let delete: Remedy = |world| {
+        (0..17).for_each(|number| world.delete(&format!("done-{number}")));
+        ""
+    };
+    let by_crictl: Remedy = |world| {
+        world.sandboxes.retain(|_, it| !it.labels["io.kubernetes.pod.name"].starts_with("done"));
+        world.containers.retain(|_, it| !it.listed.labels["io.kubernetes.pod.name"].starts_with("done"));
+        ""
+    };
+    let done = Pod { sandbox_padding: 1 << 20, ..Pod::young() };
+    let cases: [(Flavor, &str, Pod, &str, Remedy); 4] = [
+        (CRI_O, "gc.rules = [{namespace = 'batch', keep = true}]", done.clone(), "`kubectl delete` the pod", delete),
+        (CRI_DOCKERD, "", done.clone(), "gc.allow_log_loss=true", |_| "--set gc.allow_log_loss=true"),
+        (CRI_O, "", Pod { phase: None, source: "", ..done.clone() }, "`crictl rmp`", by_crictl),
+        (CRI_O, "", Pod { phase: None, source: "file", ..done }, "`crictl rmp --force`", by_crictl),
+    ];
+    for (flavor, settings, pod, words, remedy) in cases {
+        let sim = Sim::new(flavor);
+        sim.configure(format!("gc.dry_run = true\n{settings}"));
+        sim.world().add_many("done", 17, pod);
+        let (fleet, _daemon) = fleet_of(&sim);
+        assert!(!fleet.plugin("rescue n1").exits(1).says(words).stdout.contains("narrow"));
+        let flags = remedy(&mut sim.world());
+        fleet.plugin(&format!("rescue n1 {flags}")).ok().says("n1 is Ready");
+    }
 }

@@ -31,7 +31,7 @@ fn over_the_cap_no_pod_can_start_so_those_count_too() {
     sim.bilgepump("sweep").exits(1).says("17 pods (not_finished)").says("over the cap of").says("NODE --give-up");
     (0..17).for_each(|number| sim.world().delete(&format!("starting-{number}")));
     sim.world().add("web", Pod::live());
-    sim.bilgepump("sweep").exits(1).says("17 pods (sandbox_ready)").says("stop kubelet, stop their sandboxes");
+    sim.bilgepump("sweep").exits(1).says("17 pods (sandbox_ready)").says("sweep --give-up NAMESPACE/POD");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -40,6 +41,15 @@ pub struct Objects {
     /// Such as `list pods`, in the whole cluster, or `get pods/proxy`.
     pub denied: Vec<&'static str>,
     pub jobs: Vec<Value>,
+    pub disruption_budgets: Vec<Value>,
+    /// The pods that have been evicted, in order.
+    pub evicted: Vec<String>,
+    /// After this many, an eviction gets this status. With `None` it hangs.
+    pub evictions_stop: Option<(usize, Option<u16>)>,
+    /// Pods whose eviction a webhook refuses, even in a dry run.
+    pub guarded: Vec<&'static str>,
+    /// Then no Node's lease is renewed.
+    pub kubelet_is_stopped: bool,
     /// How many pages of metrics have been sent.
     pub pages_sent: usize,
     /// Makes every request that hangs fail, as when the API server gives up on it.
@@ -230,7 +240,8 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, base: &'s
             let (head, body) = request.into_parts();
             let patch = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).ok();
             let path = head.uri.path().strip_prefix(base).unwrap_or_default();
-            let path = path.trim_start_matches("/api/v1/").trim_start_matches("/apis/batch/v1/");
+            let groups = ["/api/v1/", "/apis/batch/v1/", "/apis/policy/v1/", "/apis/coordination.k8s.io/v1/"];
+            let path = groups.iter().find_map(|group| path.strip_prefix(group)).unwrap_or(path);
             let reply = all.lock().unwrap().answer(path, head.uri.query().unwrap_or_default(), patch);
             let (code, body) = match reply {
                 Some(reply) => {
@@ -250,8 +261,24 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, base: &'s
 }
 
 impl Objects {
+    fn evict(&mut self, name: &str, eviction: &Value, is_dry_run: bool) -> Option<(u16, String)> {
+        let refusal = |code: u16| (code, json!({"kind": "Status", "message": "not now"}).to_string());
+        assert_eq!(eviction["deleteOptions"]["preconditions"]["uid"], uid_of(name));
+        if self.guarded.contains(&name) {
+            return Some(refusal(429));
+        }
+        if !is_dry_run {
+            if let Some((_, code)) = self.evictions_stop.filter(|(after, _)| self.evicted.len() >= *after) {
+                return code.map(refusal);
+            }
+            self.live.as_ref()?.lock().unwrap().begin_deleting(name);
+            self.evicted.push(name.into());
+        }
+        Some((201, "{}".into()))
+    }
+
     /// With `None` the request hangs.
-    fn answer(&self, path: &str, query: &str, patch: Option<Value>) -> Option<(u16, String)> {
+    fn answer(&mut self, path: &str, query: &str, patch: Option<Value>) -> Option<(u16, String)> {
         let term = |key: &str| {
             let value = query.split('&').find_map(|term| term.strip_prefix(key)?.strip_prefix('='));
             percent_decode_str(value.unwrap_or_default()).decode_utf8_lossy().into_owned()
@@ -264,6 +291,7 @@ impl Objects {
             parts => (None, parts),
         };
         let verb = match parts.len() {
+            3 if patch.is_some() => "create",
             _ if patch.is_some() => "patch",
             1 => "list",
             _ => "get",
@@ -274,15 +302,40 @@ impl Objects {
             let rest = format!(r#"cannot {verb} resource "{resource}" in API group "" {scope}"#);
             return failure(403, &format!(r#"{path} is forbidden: User "ann" {rest}"#));
         }
+        match (verb, parts) {
+            ("create", ["pods", name, "eviction"]) => {
+                return self.evict(name, &patch.unwrap(), term("dryRun") == "All");
+            }
+            ("patch", ["nodes", name]) => {
+                let node = self.nodes.iter_mut().find(|it| it["metadata"]["name"] == *name).unwrap();
+                let fields = json!({"f:spec": {"f:unschedulable": {}}});
+                node["metadata"]["managedFields"] = json!([{"manager": term("fieldManager"), "fieldsV1": fields}]);
+                node["spec"] = patch.unwrap()["spec"].take();
+                return Some((200, "{}".into()));
+            }
+            _ => {}
+        }
         let all = match &*resource {
             "nodes" => &self.nodes,
             "jobs" => &self.jobs,
+            "poddisruptionbudgets" => &self.disruption_budgets,
             _ => &self.pods,
         };
         let mut live = self.live.as_ref().map(|world| world.lock().unwrap());
         let mut objects = all.iter().filter(|it| namespace.is_none_or(|name| it["metadata"]["namespace"] == name));
         match parts {
             ["", "version"] => Some((200, "{}".into())),
+            ["leases", _] => {
+                let renewed = if self.kubelet_is_stopped { Timestamp::UNIX_EPOCH } else { Timestamp::now() };
+                Some((200, json!({"spec": {"renewTime": renewed}}).to_string()))
+            }
+            ["pods"]
+                if live.is_some()
+                    && term("labelSelector").is_empty()
+                    && term("fieldSelector") == "spec.nodeName=n1" =>
+            {
+                Some((200, json!({"items": Vec::from_iter(live?.pods.values())}).to_string()))
+            }
             ["events", name] => match live.and_then(|world| world.posted_event(name)) {
                 Some(event) => Some((200, event.to_string())),
                 None => failure(404, "not found"),
@@ -293,7 +346,7 @@ impl Objects {
                 }
                 Some((200, "{}".into()))
             }
-            ["nodes" | "pods"] => {
+            ["nodes" | "pods" | "poddisruptionbudgets"] => {
                 let (labels, fields) = (term("labelSelector"), term("fieldSelector"));
                 let chosen = objects.filter(|it| {
                     labels.split_once('=').is_none_or(|(key, value)| it["metadata"]["labels"][key] == value)

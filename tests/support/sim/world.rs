@@ -280,6 +280,23 @@ impl World {
         self.posted_events.iter().map(|(_, event)| event).find(|event| event["metadata"]["name"] == name).cloned()
     }
 
+    pub fn begin_deleting(&mut self, name: &str) {
+        self.modify(name, |pod| {
+            pod["metadata"]["deletionTimestamp"] = json!(jiff::Timestamp::now());
+            pod["metadata"]["deletionGracePeriodSeconds"] = 30.into();
+        });
+    }
+
+    /// What a kubelet that can list does: it ends the deletion of each pod of which the runtime holds nothing. Returns
+    /// their names.
+    pub fn finish_deletions(&mut self) -> Vec<String> {
+        let (held, being_deleted) = (self.names(), |pod: &Value| pod["metadata"]["deletionTimestamp"].is_string());
+        let done = self.pods.iter().filter(|(name, pod)| being_deleted(pod) && !held.contains(name));
+        let done = Vec::from_iter(done.map(|(name, _)| name.clone()));
+        done.iter().for_each(|name| self.delete(name));
+        done
+    }
+
     pub fn delete(&mut self, name: &str) {
         self.announce("DELETED", self.pods[name].clone());
     }

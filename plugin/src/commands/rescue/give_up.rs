@@ -1,136 +1,130 @@
-//! The pods that an agent would give up, what each costs its owner, and the annotation that gives it up.
+//! `--give-up`: a small drain, in which the agent does only the part that a sunk kubelet cannot do.
 
-use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result};
-use bilgepump_common::order::GIVE_UP_ANNOTATION;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, bail};
+use bilgepump_common::give_up::MOST_PODS;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::summary::each;
-use crate::cluster::{ApiError, Fleet, Metadata, Pod};
-use crate::output::{self, say};
-use crate::text::{causes, count, is_name, printable, size};
+use super::drain::Drain;
+use super::order::{Orders, Swept};
+use super::plan::{Plan, PlannedPod, plan};
+use super::summary::{self, each, stays_over_the_cap};
+use crate::text::printable;
 
-/// One of the agent's `shortfall.give_up`, with its cost.
-#[derive(Deserialize, Serialize)]
-pub struct PodToGiveUp {
-    namespace: String,
-    pod: String,
-    uid: String,
-    sandbox: Option<String>,
-    bytes: u64,
-    stage: String,
-    #[serde(default)]
-    cost: String,
+pub enum Ended {
+    /// With the summary of its sweeps.
+    Swept(Value),
+    /// With the summary of a dry run, and why that was all.
+    Unchanged(Value, &'static str),
 }
 
-impl PodToGiveUp {
-    fn metadata(&self) -> Metadata {
-        let (namespace, name, uid) = (self.namespace.clone(), self.pod.clone(), self.uid.clone());
-        Metadata { namespace, name, uid, ..Metadata::default() }
+pub async fn run(orders: &Orders<'_>, drain: &mut Drain<'_>, is_agreed: bool) -> Result<Ended> {
+    let (node, wants_json) = (&*orders.agent.node, orders.fleet.wants_json());
+    let look = orders.look().await?;
+    let (plan, mut summary) = (plan_for(orders, &look, None).await?, look.summary);
+    if !wants_json {
+        plan.print(node)?;
     }
-}
-
-/// From the summary of a dry run.
-pub async fn plan(fleet: &Fleet, node: &str, dry_run: &Value) -> Result<Vec<PodToGiveUp>> {
-    let (mut plan, mut retries_taken) = (Vec::new(), HashMap::new());
-    for named in each(&dry_run["shortfall"], "give_up") {
-        let mut named = PodToGiveUp::deserialize(named).context("cannot read the agent's plan")?;
-        // They will be annotated with the user's rights, so an agent's word counts only for its own node.
-        let is_a_name = is_name(&named.namespace) && is_name(&named.pod);
-        let pod: Option<Pod> = if is_a_name { fleet.api.get(&named.metadata().pod_path()).await? } else { None };
-        let pod = pod.filter(|pod| pod.metadata.uid == named.uid && pod.spec.node_name == node);
-        let pod =
-            pod.with_context(|| format!("{}/{} is no longer on {node}; try again", named.namespace, named.pod))?;
-        named.cost = cost(fleet, &pod, &named.stage, &mut retries_taken).await;
-        plan.push(named);
-    }
-    Ok(plan)
-}
-
-/// `retries_taken` counts, for each Job, what the pods before this one have cost it.
-async fn cost(fleet: &Fleet, pod: &Pod, stage: &str, retries_taken: &mut HashMap<String, u64>) -> String {
-    let owner = pod.metadata.owner_references.first();
-    match owner {
-        _ if pod.has_finished() => "nothing, since its phase is final".into(),
-        _ if pod.metadata.deletion_timestamp.is_some() => "nothing, since it is being deleted".into(),
-        _ if stage == "not_started" => "nothing, since it has not started".into(),
-        Some(job) if job.kind == "Job" && is_name(&job.name) => {
-            let path = format!("/apis/batch/v1/namespaces/{}/jobs/{}", pod.metadata.namespace, job.name);
-            let taken = retries_taken.entry(path.clone()).or_default();
-            *taken += 1;
-            match fleet.api.get(&path).await.ok().flatten().as_ref().and_then(retries_left) {
-                Some(left) if *taken <= left => {
-                    format!("a retry of Job {}, which has {} left", job.name, left + 1 - *taken)
-                }
-                Some(_) => {
-                    format!("Job {} FAILS, with all its pods, unless you first raise its backoffLimit", job.name)
-                }
-                None => format!("a retry of Job {}, if it has one left", job.name),
-            }
+    (summary["plan"], summary["in_the_way"]) = (json!([]), json!([]));
+    let pods = match plan {
+        Plan::GiveUp(pods) => pods,
+        Plan::InTheWay(pods) => {
+            summary["in_the_way"] = json!(pods);
+            return Ok(Ended::Unchanged(summary, "the pods that would have to leave may not be evicted"));
         }
-        _ if pod.spec.restart_policy != "Never" => "its containers start again".into(),
-        Some(owner) => format!("it fails, and {} {} decides whether to try again", owner.kind, owner.name),
-        None => "it fails, and nothing will run it again".into(),
+        Plan::NotEnough => {
+            if !wants_json {
+                summary::print_shortfall(&summary)?;
+            }
+            let is_cut = look.outlook.is_some_and(|outlook| outlook.pods.len() >= MOST_PODS);
+            let why = if is_cut {
+                "giving up as many pods as the agent can name would not be enough"
+            } else {
+                "giving pods up would not be enough"
+            };
+            return Ok(Ended::Unchanged(summary, why));
+        }
+    };
+    summary["plan"] = json!(pods);
+    if !(is_agreed || (!wants_json && is_confirmed(node).await?)) {
+        return Ok(Ended::Unchanged(summary, "--yes carries this plan out"));
+    }
+    let mut swept = carry_out(&pods, orders, drain).await?;
+    (swept["plan"], swept["in_the_way"]) = (summary["plan"].take(), json!([]));
+    Ok(Ended::Swept(swept))
+}
+
+async fn plan_for(orders: &Orders<'_>, look: &Swept, only: Option<&[PlannedPod]>) -> Result<Plan> {
+    if !stays_over_the_cap(&look.summary) {
+        return Ok(Plan::GiveUp(Vec::new()));
+    }
+    let outlook =
+        look.outlook.as_ref().context("the agent is too old to give pods up; docs/runbook.md has other ways")?;
+    if let Some(obstacle) = &outlook.obstacle {
+        bail!("giving pods up would free nothing: {obstacle}");
+    }
+    match outlook.pods.is_empty() {
+        true => Ok(Plan::NotEnough),
+        false => plan(orders.fleet, &orders.agent.node, outlook, only).await,
     }
 }
 
-/// `None` where more than `backoffLimit` decides.
-fn retries_left(Job { spec, status }: &Job) -> Option<u64> {
-    let is_plain = spec["backoffLimitPerIndex"].is_null() && spec["podFailurePolicy"].is_null();
-    Some(spec["backoffLimit"].as_u64().filter(|_| is_plain)?.saturating_sub(status["failed"].as_u64().unwrap_or(0)))
-}
-
-#[derive(Deserialize)]
-struct Job {
-    spec: Value,
-    #[serde(default)]
-    status: Value,
-}
-
-pub fn print(node: &str, plan: &[PodToGiveUp]) -> io::Result<()> {
-    if plan.is_empty() {
-        return output::print(&format!("No pod has to be given up on {node}: finished pods are enough.\n\n"));
+async fn carry_out(agreed: &[PlannedPod], orders: &Orders<'_>, drain: &mut Drain<'_>) -> Result<Value> {
+    let safe = orders.sweep(Vec::new()).await?.summary;
+    if agreed.is_empty() || safe["dry_run"] == true || !stays_over_the_cap(&safe) {
+        return Ok(safe);
     }
-    output::print(&format!("To get {node} under the cap, {} must be given up.\n\n", count(plan.len(), "pod")))?;
-    let row =
-        |it: &PodToGiveUp| [format!("{}/{}", it.namespace, it.pod), size(it.bytes), it.stage.clone(), it.cost.clone()];
-    output::table(["POD", "SIZE", "STAGE", "COST"], plan.iter().map(row))?;
-    output::print("\n")
+    drain.cordon().await?;
+    // More pods may have been bound here since the plan, and fewer may be needed.
+    let look = orders.look().await?;
+    let Plan::GiveUp(mut pods) = plan_for(orders, &look, Some(agreed)).await? else {
+        bail!("the node has changed, so the plan is no longer enough, and no pod is evicted; run this again");
+    };
+    let (uids, left) = (Vec::from_iter(pods.iter().map(|pod| pod.uid.clone())), look.outlook.unwrap_or_default().left);
+    let mut swept = safe;
+    // Only a stop shows whether the CNI lets a sandbox go. So one pod goes ahead, unless that would wake kubelet.
+    let goes_ahead =
+        pods.iter().position(|pod| pod.holds.total() > 0).filter(|&at| left.less(pods[at].holds).over_cap());
+    if let Some(first) = goes_ahead.filter(|_| pods.iter().any(|pod| !pod.is_deleted)).map(|at| pods.remove(at)) {
+        drain.evict(std::slice::from_ref(&first)).await?;
+        swept = after(swept, orders.sweep(uids.clone()).await?.summary);
+        if !stays_over_the_cap(&swept) || !each(&swept, "given_up").any(|pod| pod["uid"] == *first.uid) {
+            return Ok(swept);
+        }
+    }
+    drain.evict(&pods).await?;
+    Ok(after(swept, orders.sweep(uids).await?.summary))
+}
+
+/// The summary of two sweeps as one.
+fn after(earlier: Value, mut later: Value) -> Value {
+    let is_new = |pod: &&Value| !each(&earlier, "given_up").any(|it| it == *pod);
+    let (new, again): (Vec<_>, Vec<_>) = each(&later, "given_up").partition(is_new);
+    let (given_up, again) = (each(&earlier, "given_up").chain(new).cloned().collect(), again.len() as u64);
+    (later["given_up"], later["before_bytes"]) = (given_up, earlier["before_bytes"].clone());
+    add(&mut later["removed"], &earlier["removed"]);
+    for count in ["/removed/pods", "/removed/pods_by_reason/given_up"] {
+        later.pointer_mut(count).into_iter().for_each(|it| *it = it.as_u64().unwrap_or(0).saturating_sub(again).into());
+    }
+    later
+}
+
+/// Adds each count of `more` to that of the same name.
+fn add(sum: &mut Value, more: &Value) {
+    match (more.as_object(), sum.is_object() || sum.is_null()) {
+        (Some(fields), true) => fields.iter().for_each(|(name, more)| add(&mut sum[name], more)),
+        _ => *sum = sum.as_u64().unwrap_or(0).saturating_add(more.as_u64().unwrap_or(0)).into(),
+    }
 }
 
 /// Without a terminal the answer is no.
-pub async fn is_confirmed(node: &str) -> io::Result<bool> {
+async fn is_confirmed(node: &str) -> io::Result<bool> {
     if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
         return Ok(false);
     }
     write!(io::stderr(), "Rescue {} in this way? [y/N] ", printable(node))?;
     let line = BufReader::new(tokio::io::stdin()).lines().next_line().await?;
     Ok(line.is_some_and(|line| ["y", "yes"].contains(&&*line.trim().to_lowercase())))
-}
-
-/// Each annotation names the pod's sandbox, so that it is spent once kubelet has started the pod anew.
-pub async fn annotate(fleet: &Fleet, plan: &[PodToGiveUp]) -> Result<()> {
-    for pod in plan {
-        fleet
-            .api
-            .annotate(&pod.metadata(), json!({GIVE_UP_ANNOTATION: pod.sandbox.as_deref().unwrap_or("true")}))
-            .await?;
-    }
-    Ok(())
-}
-
-/// So that a pod which was not needed after all does not go in a later outage.
-pub async fn withdraw(fleet: &Fleet, plan: &[PodToGiveUp]) {
-    for pod in plan {
-        match fleet.api.annotate(&pod.metadata(), json!({GIVE_UP_ANNOTATION: null})).await {
-            Err(error) if !matches!(error.downcast_ref(), Some(ApiError::NotFound(_))) => {
-                say(&format!("warning: {GIVE_UP_ANNOTATION} may be left: {}", causes(error.as_ref())));
-            }
-            _ => {}
-        }
-    }
 }

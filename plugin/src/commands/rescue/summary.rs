@@ -29,10 +29,11 @@ pub fn print(sweep: &Value) -> io::Result<()> {
     };
     let row = |list: &str| [list.to_owned(), share(&sweep["before_bytes"][list]), share(&sweep["after_bytes"][list])];
     output::table(["LIST", "BEFORE", "AFTER"], LISTS.into_iter().map(row))?;
-    if sweep["shortfall"].is_object() { print_shortfall(&sweep["shortfall"]) } else { Ok(()) }
+    print_shortfall(sweep)
 }
 
-fn print_shortfall(shortfall: &Value) -> io::Result<()> {
+pub fn print_shortfall(sweep: &Value) -> io::Result<()> {
+    let Some(shortfall) = sweep.get("shortfall").filter(|shortfall| shortfall.is_object()) else { return Ok(()) };
     let bytes = |it: &Value| size(it["bytes"].as_u64().unwrap_or(0));
     let (list, left) = (field(&shortfall["list"]), bytes(shortfall));
     output::print(&format!("\nSafe removals are not enough: the list of {list} stays at {left}.\n\n"))?;

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use super::stored::install_state;
 use super::{RELEASES, fixture, read, recording};
+use crate::simulated::give_up::sunk_by_a_deployment;
+use crate::simulated::orders::fleet_of;
 use crate::support::cri::uid_of;
 use crate::support::node::{ROOT, search_path};
 use crate::support::process::{Endpoint, Ran, plugin, product, run};
@@ -257,16 +259,8 @@ fn every_released_exit_code_and_json_field_of_the_plugin_is_still_there() {
         interface.add_run("after a rescue", arguments, &fleet.plugin(arguments));
     }
 
-    let (fleet, sim) = (Fleet::new(), Sim::new(CRI_O));
-    fleet.add_agent("n1", None);
-    let _daemon = fleet.start_daemon("n1", &sim, "");
-    for number in 0..17 {
-        let name = format!("web-{number}");
-        sim.world().add(&name, Pod { sandbox_padding: 1 << 20, ..Pod::live() });
-        let owners = [json!({"kind": "ReplicaSet", "name": "web"})];
-        let metadata = json!({"name": name, "namespace": "batch", "uid": uid_of(&name), "ownerReferences": owners});
-        fleet.objects().pods.push(json!({"metadata": metadata, "spec": {"nodeName": "n1"}}));
-    }
+    let sim = sunk_by_a_deployment();
+    let (fleet, _daemon) = fleet_of(&sim);
     for arguments in ["rescue n1", "rescue n1 --give-up -o json", "rescue n1 --give-up --yes -o json"] {
         interface.add_run("on a node that live pods have sunk", arguments, &fleet.plugin(arguments));
     }

@@ -38,9 +38,9 @@ fn kill_a_sweep_of(sim: &Sim, name: &str) {
 
 fn give_up_a_pod(sim: &Sim) {
     sim.world().add("sinker", Pod { sandbox_padding: 17 << 20, ..Pod::live() });
-    sim.world().annotate("sinker", "bilgepump/give-up", "true");
-    sim.bilgepump("sweep").ok();
-    sim.world().delete("sinker");
+    sim.world().begin_deleting("sinker");
+    sim.world().on_call(|world, _| world.finish_deletions().pop().and(None));
+    sim.bilgepump("sweep --give-up batch/sinker").ok();
 }
 
 /// That takes a small disk, and so root.

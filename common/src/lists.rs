@@ -1,21 +1,10 @@
-//! Kubelet's two lists, their sizes, and the cap on each.
+//! Kubelet's two lists, and their sizes.
 
 use std::ops::{Index, IndexMut};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub use bilgepump_common::CAP;
-
-/// A share, from 0 to 100.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Percent(pub f64);
-
-impl Percent {
-    /// This share of the cap.
-    pub const fn bytes(self) -> u64 {
-        (CAP as f64 * self.0 / 100.0) as u64
-    }
-}
+use crate::CAP;
 
 /// The two lists that kubelet asks for every second.
 #[derive(
@@ -29,7 +18,7 @@ pub enum List {
 }
 
 /// A value for each of the two lists.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PerList<T> {
     pub containers: T,
     pub sandboxes: T,
