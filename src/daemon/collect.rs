@@ -119,7 +119,8 @@ impl Collection {
             false => self.pods.stop(),
         }
         self.activity = *self.pods.activity().borrow();
-        let began = Instant::now();
+        // The first list may come after the pass has looked for it, so this is asked before.
+        let (began, was_starting) = (Instant::now(), self.pods.is_starting());
         let pass = {
             let mut pass = pin!(self.collector.pass(config, &mut self.pods, relist, self.sweeper.backing_off()));
             // The sweep goes on meanwhile.
@@ -131,7 +132,7 @@ impl Collection {
         match pass {
             Ok(pass) => {
                 let findings = findings(&pass, config, began.elapsed());
-                self.act(&pass, config, findings.took);
+                self.act(&pass, config, findings.took, was_starting && pass.no_proof.is_some());
                 Event::Passed(findings)
             }
             Err(error) => {
@@ -144,7 +145,7 @@ impl Collection {
         }
     }
 
-    fn act(&mut self, pass: &Pass, config: &Config, took: Duration) {
+    fn act(&mut self, pass: &Pass, config: &Config, took: Duration, awaits_proof: bool) {
         self.report.pass(pass, config, took);
         self.report.forget_settled_removals(pass, &self.sweeper);
         self.report.api_problem(self.pods.problem());
@@ -158,7 +159,6 @@ impl Collection {
         let listing = self.pods.confirm_deletions(&pass.inventory, missing, pass.under_pressure());
         // Pods that the cache lacks may mean that it is stale, so removals wait for the list that corrects it.
         // Nor does anything go before the first list has shown whether this runtime is kubelet's.
-        let awaits_proof = config.gc.proof == ProofMode::Api && self.pods.is_starting();
         if config.collects() && !awaits_proof && (!listing || pass.is_urgent()) {
             let settled = pass.begin_sweep(&mut self.sweeper, &mut self.pods);
             self.report.state_dir(settled.err());
