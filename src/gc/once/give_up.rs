@@ -80,7 +80,9 @@ pub async fn finish_deletions(named: &HashSet<PodUid>, rounds: &mut Rounds<'_>, 
         let (records, pods) = (rounds.tally.records(), rounds.tally.given_up.len());
         if pass.inventory.bytes().over_cap() {
             let mut removals = removals(named, pass);
-            if removals.is_empty() && pass.no_proof.is_none() {
+            // While kubelet starts pods, a look can miss some of their records.
+            let may_have_missed = pass.no_proof.is_some() || (has_acted && pass.inventory.gap().is_some());
+            if removals.is_empty() && !may_have_missed {
                 return Ok(());
             } else if returns == MOST_RETURNS {
                 return Err(format!(
