@@ -43,7 +43,7 @@ test-crio:
 	$(call NEEDS,crio pinns conmon skopeo)
 	tests/rig/install all
 	BILGEPUMP_CRIO=1 $(NEXTEST) --ignore-default-filter \
-		runtime::listing::a_real_runtime runtime::simulation:: own_cluster::kubelet:: own_cluster::rescue:: \
+		runtime::listing::a_real_runtime runtime::simulation:: own_cluster::kubelet:: one_sweep_brings_back \
 		give_up::it_takes long::give_up:: own_cluster::sunk:: long::outages:: deploy::the_daemon_set logs::logs_prints_the_very \
 		own_cluster::pinning::
 

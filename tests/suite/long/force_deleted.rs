@@ -1,5 +1,8 @@
 //! Pods that were force-deleted under a sunk kubelet hold the node over the cap.
 
+use serde_json::json;
+
+use crate::own_cluster::rescue::sink;
 use crate::support::cluster::Cluster;
 use crate::support::pods::*;
 use crate::support::until;
@@ -39,4 +42,22 @@ fn when_force_deleted_pods_hold_the_bytes_a_sweep_on_the_host_gives_them_up() {
     starts.retain(|container, _| !given_up.iter().any(|pod| *container == format!("{pod}.main")));
     assert!(given_up.iter().all(|pod| !cluster.runs(pod)) && cluster.cri().sandboxes().is_ok());
     assert!(cluster.runs("bystander") && starts.values().all(|&starts| starts == 1), "{starts:?}");
+}
+
+#[test]
+#[ignore = "real node"]
+fn one_sweep_brings_back_a_node_whose_pods_were_deleted_first() {
+    let cluster = Cluster::up("1.6");
+    let mut bystander = task("bystander", &wait_for("never"));
+    bystander["metadata"]["labels"] = json!({"stay": "yes"});
+    cluster.create(&[bystander]);
+    sink(&cluster);
+    cluster.kubectl("delete pods -l !stay --force --wait=false");
+    assert!(cluster.cri().sandboxes().is_err());
+
+    let swept = cluster.bilgepump("sweep -o json").ok().json();
+    assert!(swept["removed"]["pods_by_reason"]["deleted"].as_u64() > Some(0), "{swept}");
+    cluster.create(&[task("after", "true")]);
+    cluster.await_phase("after", "Succeeded");
+    assert!(cluster.is_ready() && cluster.starts().values().all(|&starts| starts == 1));
 }

@@ -20,7 +20,9 @@ fn with_no_values_the_agent_finds_kubelet_s_runtime_beside_an_idle_one_and_colle
     let cluster = Cluster::up("k3s");
     cluster.start_a_second_containerd(SOCKET);
     load_image(&cluster);
-    cluster.write("/etc/bilgepump/config.toml", "[gc]\nretention = '0s'\ninterval = '1s'\nsettle_time = '0s'");
+    // Helm reads the log of its test's pod after that has ended, so only the tenant's pods are due at once.
+    let settings = "[gc]\nrules = [{namespace = 'default', retention = '0s'}]\ninterval = '1s'\nsettle_time = '0s'";
+    cluster.write("/etc/bilgepump/config.toml", settings);
     cluster.helm(&format!("install bilgepump {} -n kube-system", chart())).ok();
     let collects = |pod: &str| {
         cluster.create(&[task(pod, "echo it ran")]);

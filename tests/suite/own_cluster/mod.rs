@@ -7,7 +7,7 @@ mod give_up;
 mod install;
 mod kubelet;
 mod pinning;
-mod rescue;
+pub mod rescue;
 mod runbook;
 mod sunk;
 mod systemd;

@@ -11,7 +11,7 @@ use std::ops::Range;
 const PODS: usize = HEAVY_UNDER_CAP + 2;
 
 /// Takes the sandbox list past the cap with finished pods. The last few are what tips it.
-fn sink(cluster: &Cluster) {
+pub fn sink(cluster: &Cluster) {
     let create = |numbers: Range<usize>| {
         cluster.create(&Vec::from_iter(numbers.map(|number| heavy(task(&format!("job-{number}"), "true")))));
     };
@@ -43,22 +43,4 @@ fn one_sweep_brings_back_a_node_that_is_not_ready() {
         assert_eq!((&pod["status"]["phase"], &exit["exitCode"]), (&json!("Succeeded"), &json!(0)), "{name}");
     }
     assert!(cluster.starts().values().all(|&starts| starts == 1), "{:?}", cluster.starts());
-}
-
-#[test]
-#[ignore = "real node"]
-fn one_sweep_brings_back_a_node_whose_pods_were_deleted_first() {
-    let cluster = Cluster::up("1.6");
-    let mut bystander = task("bystander", &wait_for("never"));
-    bystander["metadata"]["labels"] = json!({"stay": "yes"});
-    cluster.create(&[bystander]);
-    sink(&cluster);
-    cluster.kubectl("delete pods -l !stay --force --wait=false");
-    assert!(cluster.cri().sandboxes().is_err());
-
-    let swept = cluster.bilgepump("sweep -o json").ok().json();
-    assert!(swept["removed"]["pods_by_reason"]["deleted"].as_u64() > Some(0), "{swept}");
-    cluster.create(&[task("after", "true")]);
-    cluster.await_phase("after", "Succeeded");
-    assert!(cluster.is_ready() && cluster.starts().values().all(|&starts| starts == 1));
 }
