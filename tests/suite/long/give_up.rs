@@ -124,7 +124,8 @@ fn a_job_survives_its_rescue(cluster: &Cluster, spec: Value, cost: &str, go_down
     assert_it_stays_back(cluster);
     let mut others = cluster.starts();
     others.retain(|container, _| !names(&rescued["evicted"]).iter().any(|pod| container.starts_with(pod)));
-    assert!(others.len() == PODS && others.values().all(|&starts| starts == 1), "{others:?}");
+    // An evicted pod that the waking kubelet starts again may succeed, and then needs no replacement.
+    assert!((PODS - 2..=PODS).contains(&others.len()) && others.values().all(|&starts| starts == 1), "{others:?}");
 }
 
 #[test]
