@@ -48,6 +48,14 @@ pub struct ApiPod {
     pub own: Option<Box<OwnPod>>,
 }
 
+impl ApiPod {
+    /// Whether kubelet has yet to finish deleting it. Its last step sets the grace period to zero, after which only a
+    /// finalizer keeps the object.
+    pub fn is_being_deleted(&self) -> bool {
+        self.deletion_grace_seconds.is_some_and(|grace| grace > 0 || self.phase == Phase::Unfinished)
+    }
+}
+
 /// The widest is first. Of a pod that the API does not have, they are those that its sandbox's labels name.
 pub fn runs_of(pod: &Pod, api: Option<&ApiPod>) -> Vec<Run> {
     let Some(api) = api else { return Run::all_of(None, |key| pod.sandboxes.last()?.labels.get(key)) };

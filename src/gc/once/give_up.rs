@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bilgepump_common::give_up::Stage;
-use internment::ArcIntern;
 
 use super::rounds::Rounds;
 use crate::config::Config;
 use crate::contract::{can_be_given_up, give_up, is_deleted};
 use crate::gc::Pass;
 use crate::gc::policy::{CRITICAL, Decision, Pace, Reason, Removal, stage};
-use crate::model::{ApiPod, Keep, Phase, PodUid};
+use crate::model::{Keep, PodUid};
 use crate::node::KubeletListing;
 use crate::text::{age, count, printable};
 
@@ -124,11 +123,12 @@ fn removals(named: &HashSet<PodUid>, pass: &Pass) -> Vec<Removal> {
     removals.collect()
 }
 
-/// Whether kubelet may yet have to finish its deletion. A final phase is kubelet's last word on a pod, though a finalizer
-/// may keep the object.
+/// Without the API server's word, it may be.
 fn is_being_deleted(uid: &PodUid, pass: &Pass) -> bool {
-    let is_pending = |pod: &ArcIntern<ApiPod>| pod.deletion_grace_seconds.is_some() && pod.phase == Phase::Unfinished;
-    pass.evidence.proof.api_pods(pass.evidence.now).is_none_or(|pods| pods.get(uid).is_some_and(is_pending))
+    pass.evidence
+        .proof
+        .api_pods(pass.evidence.now)
+        .is_none_or(|pods| pods.get(uid).is_some_and(|pod| pod.is_being_deleted()))
 }
 
 fn awaits_reports(pass: &Pass) -> bool {

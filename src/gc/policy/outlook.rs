@@ -6,7 +6,7 @@ use bilgepump_common::give_up::{Holder, Outlook, Stage};
 
 use super::plan::Plan;
 use crate::contract::{Evidence, can_be_given_up, is_deleted, rule_on};
-use crate::model::{ApiPods, Bytes, ContainerState, Inventory, Phase, Pod, PodRef, PodUid};
+use crate::model::{ApiPods, Bytes, ContainerState, Inventory, Pod, PodRef, PodUid};
 
 /// Its `obstacle` is left for whoever can ask the runtime.
 pub fn outlook(plan: &Plan, inventory: &Inventory, evidence: &Evidence) -> Outlook {
@@ -17,8 +17,7 @@ pub fn outlook(plan: &Plan, inventory: &Inventory, evidence: &Evidence) -> Outlo
         expected.map(|it| it.still_to_come(inventory.pods.get(uid).map(AsRef::as_ref))).unwrap_or_default()
     };
     let waiting = api.keys().map(to_come).sum();
-    let being_deleted =
-        api.iter().filter(|(_, pod)| pod.deletion_grace_seconds.is_some() && pod.phase == Phase::Unfinished);
+    let being_deleted = api.iter().filter(|(_, pod)| pod.is_being_deleted());
     let being_deleted = being_deleted.map(|(uid, _)| uid.as_str().into()).collect();
     if !left.over_cap() || inventory.gap().is_some() {
         return Outlook { left, waiting, being_deleted, ..Outlook::default() };

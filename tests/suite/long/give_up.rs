@@ -35,7 +35,9 @@ fn sink(cluster: &Cluster, controller: Value, field: &str) {
 fn rescue(cluster: &Cluster) -> Value {
     let rescued = cluster.plugin("rescue n1 --give-up --yes -o json").ok().json();
     println!("removed {}, and gave up {:?}", rescued["removed"], names(&rescued["given_up"]));
-    assert!(cluster.is_ready() && names(&rescued["evicted"]).iter().all(|pod| cluster.pod(pod).is_null()));
+    // Once kubelet has deleted a pod, its Job's finalizer may keep it for a moment.
+    let is_gone = |pod: Value| pod.is_null() || pod["metadata"]["deletionGracePeriodSeconds"] == 0;
+    assert!(cluster.is_ready() && names(&rescued["evicted"]).iter().all(|pod| is_gone(cluster.pod(pod))));
     let (journal, events) =
         (cluster.bilgepump("history").ok(), cluster.kubectl("get events --field-selector reason=PodGivenUp"));
     for pod in names(&rescued["given_up"]) {
