@@ -30,6 +30,6 @@ pub use cli::main;
 #[doc(hidden)]
 pub use {
     config::{Config, Gc, Rule},
-    gc::policy::{CRITICAL, SweepState, fixture, plan},
-    model::{CAP, ExpectedRecords, Now, Retention},
+    gc::policy::{SweepState, fixture, plan},
+    model::{CAP, CRITICAL, ExpectedRecords, Now, Retention},
 };

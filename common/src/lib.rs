@@ -16,3 +16,5 @@ pub mod text;
 
 /// The largest reply that kubelet accepts. It cannot be configured.
 pub const CAP: u64 = 16 << 20;
+/// Past this a list is about to reach the cap: speed comes first, and `gc.min_age` gives way to API proof.
+pub const CRITICAL: u64 = CAP * 9 / 10;

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use bilgepump_common::give_up::MOST_PODS;
+use bilgepump_common::give_up::{MOST_PODS, Outlook};
 use bilgepump_common::order::{Answer, LIFETIME, Order, OrderId, VERSION};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -22,7 +22,6 @@ use crate::cluster::refused_with;
 use crate::config::{Problems, Sources};
 use crate::gc::Collector;
 use crate::gc::once::{Request, Swept, obstacle, sweep_once};
-use crate::gc::policy::outlook;
 use crate::interrupt::Interrupt;
 use crate::model::{OwnPod, PodRef};
 use crate::node::Access;
@@ -56,10 +55,9 @@ impl Turn {
             let Swept { mut summary, pass, config } =
                 sweep_once(&self.request, collector, access, Interrupt::default(), &self.bar).await?;
             summary.tally.iter_mut().for_each(|tally| tally.failures.truncate(MOST_FAILURES));
-            let mut outlook = outlook(&pass.plan, &pass.inventory, &pass.evidence);
+            let mut outlook = Outlook { obstacle: obstacle(&pass, &config).await, ..pass.outlook };
             outlook.pods.truncate(MOST_PODS);
             outlook.being_deleted.truncate(MOST_PODS);
-            outlook.obstacle = obstacle(&pass, &config).await;
             let mut answer = serde_json::to_value(summary)?;
             answer["outlook"] = serde_json::to_value(outlook)?;
             Ok(answer)

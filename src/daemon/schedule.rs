@@ -6,8 +6,7 @@ use strum::VariantArray;
 
 use crate::cluster::Activity;
 use crate::gc::Relist;
-use crate::gc::policy::CRITICAL;
-use crate::model::{Bytes, CAP, List, PerList};
+use crate::model::{Bytes, CAP, CRITICAL, List, PerList};
 
 /// Between passes that a growing list calls for, and before the first retry.
 const SOONEST: Duration = Duration::from_secs(1);

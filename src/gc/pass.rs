@@ -5,8 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use bilgepump_common::give_up::Outlook;
 
-use super::policy::{Decision, Pace, Plan, Shortfall, SweepState, plan};
+use super::policy::{Decision, Pace, Plan, Shortfall, SweepState, outlook, plan};
 use super::sweep::{Notes, Sweeper, SweptNode};
 use crate::clock;
 use crate::cluster::PodSource;
@@ -46,6 +47,7 @@ pub struct Pass {
     pub reused: bool,
     pub evidence: Evidence,
     pub plan: Plan,
+    pub outlook: Outlook,
     pub shortfall: Option<Shortfall>,
     /// Why there is no proof to be had, if there is none.
     pub no_proof: Option<String>,
@@ -148,8 +150,9 @@ impl Collector {
         };
         let plan = plan(&inventory, &evidence, &given);
         self.pressed = plan.pressed;
-        let shortfall = Shortfall::of(&plan, &inventory, &evidence);
-        Ok(Pass { node, runtime, inventory, reused: false, evidence, plan, shortfall, no_proof, notes })
+        let outlook = outlook(&plan, &inventory, &evidence);
+        let shortfall = Shortfall::of(&plan, &outlook, &inventory, &evidence);
+        Ok(Pass { node, runtime, inventory, reused: false, evidence, plan, outlook, shortfall, no_proof, notes })
     }
 }
 

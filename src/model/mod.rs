@@ -19,10 +19,10 @@ mod record;
 mod time;
 
 pub use api_pod::{ApiPod, ApiPods, ExpectedRecords, OwnPod, Owner, Phase, Status, Statuses, runs_of};
-pub use bilgepump_common::CAP;
 pub use bilgepump_common::lists::{Bytes, List, PerList};
 pub use bilgepump_common::retention::Retention;
 pub use bilgepump_common::run::Run;
+pub use bilgepump_common::{CAP, CRITICAL};
 pub use cpuset::CpuSet;
 pub use disk::{DEFAULT_EVICTION, Disk, Space, Thresholds};
 pub use ids::{ContainerId, PodRef, PodUid, RecordId, SandboxId};

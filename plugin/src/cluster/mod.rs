@@ -10,5 +10,5 @@ mod refusal;
 pub use agent::{Agent, NoAgent};
 pub use answer::{AgentError, RECEIPT};
 pub use api::{Api, ApiError, FIELD_MANAGER, is_forbidden};
-pub use bilgepump_common::objects::{Event, Metadata, Pod};
+pub use bilgepump_common::objects::{Event, Metadata, Node, Pod};
 pub use fleet::{Fleet, Member};

@@ -13,8 +13,8 @@ use super::rounds::Rounds;
 use crate::config::Config;
 use crate::contract::{can_be_given_up, give_up, is_deleted};
 use crate::gc::Pass;
-use crate::gc::policy::{CRITICAL, Decision, Pace, Reason, Removal, stage};
-use crate::model::{Keep, PodUid};
+use crate::gc::policy::{Decision, Pace, Reason, Removal, stage};
+use crate::model::{CRITICAL, Keep, PodUid};
 use crate::node::KubeletListing;
 use crate::text::{age, count, printable};
 
@@ -32,8 +32,8 @@ const POLL: Duration = Duration::from_secs(1);
 pub fn find(names: &[String], pass: &Pass) -> Result<HashSet<PodUid>> {
     let (mut found, evidence) = (HashSet::new(), &pass.evidence);
     let no_proof = pass.no_proof.as_deref().unwrap_or("gc.proof is runtime");
-    ensure!(evidence.proof.snapshot(evidence.now).is_some(), "no pod can be shown to be deleted: {no_proof}");
     for name in names {
+        ensure!(evidence.proof.snapshot(evidence.now).is_some(), "no pod can be shown to be deleted: {no_proof}");
         let Some((namespace, pod)) = name.split_once('/') else {
             found.insert(name.as_str().into());
             continue;
@@ -117,7 +117,7 @@ pub async fn finish_deletions(named: &HashSet<PodUid>, rounds: &mut Rounds<'_>, 
 
 fn removals(named: &HashSet<PodUid>, pass: &Pass) -> Vec<Removal> {
     let removals = give_up(named, &pass.inventory, &pass.evidence).into_iter().filter_map(|removable| {
-        let terms = pass.plan.verdict_on(&removable.pod().name.uid)?.terms.clone();
+        let terms = pass.plan.verdicts[pass.plan.position_of(&removable.pod().name.uid)?].terms.clone();
         Some(Removal { removable, reason: Reason::GivenUp, pace: Pace::Urgent, containers_only: false, terms })
     });
     removals.collect()

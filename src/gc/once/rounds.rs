@@ -20,6 +20,8 @@ use crate::text::{causes, count};
 const ROUND: Duration = Duration::from_mins(1);
 /// Rounds that may pass without a removal, as when the daemon holds the last pods.
 const IDLE_ROUNDS: u32 = 10;
+/// The wait after such a round grows by this much each time.
+const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// When this many pods in a row time out, the fault is not theirs, and each further one would take as long.
 const TIMEOUTS: usize = 4;
 /// How often a sweep looks for a new keep rule.
@@ -65,9 +67,12 @@ impl<'a> Rounds<'a> {
             if planned == 0 {
                 return Ok(());
             }
-            let was_idle = u32::from(self.tally.records() == records);
-            idle += was_idle;
-            self.look_after(Duration::from_millis(100) * idle * was_idle, pass).await?;
+            let mut wait = Duration::ZERO;
+            if self.tally.records() == records {
+                idle += 1;
+                wait = IDLE_WAIT * idle;
+            }
+            self.look_after(wait, pass).await?;
             if tidy && !self.left.over_cap() {
                 return Ok(());
             }

@@ -53,11 +53,13 @@ pub async fn sweep_once(
     bar.enable_steady_tick(Duration::from_millis(200));
     let connector = access.connector(&config.kubelet);
     let mut pods = PodLister::new(connector.clone());
+    // The safe removals depend on what the named pods will free. So a pod whose UID is not given takes a second look.
+    collector.named = give_up.iter().filter(|name| !name.contains('/')).map(|uid| uid.as_str().into()).collect();
     let look = collector.pass(&config, &mut pods, Relist::Always, HashSet::new());
     let mut pass = interrupt.unless(look).await.ok_or_else(untouched)??;
-    if !give_up.is_empty() {
-        // The safe removals depend on what these will free.
-        collector.named = find(give_up, &pass)?;
+    let named = find(give_up, &pass)?;
+    if named != collector.named {
+        collector.named = named.clone();
         let look = collector.pass(&config, &mut pods, Relist::Always, HashSet::new());
         pass = interrupt.unless(look).await.ok_or_else(untouched)??;
     }
@@ -76,7 +78,6 @@ pub async fn sweep_once(
     }
 
     bar.set_style(ProgressStyle::with_template("Removing {wide_bar} {pos}/{len} records, {eta} left")?);
-    let named = collector.named.clone();
     let mut rounds = Rounds::new(sources, &config, &mut interrupt, bar, collector, pods, before);
     let cut_short = match named.is_empty() {
         true => rounds.run(&mut pass).await.err(),

@@ -9,9 +9,9 @@ use strum::VariantArray;
 
 use crate::config::Pause;
 use crate::gc::Pass;
-use crate::gc::policy::{CRITICAL, Decision, Reason, Shortfall};
+use crate::gc::policy::{Decision, Reason, Shortfall};
 use crate::gc::sweep::{End, Outcome};
-use crate::model::{Bytes, CAP, Keep, List, PodRef, PodUid};
+use crate::model::{Bytes, CAP, CRITICAL, Keep, List, PodRef, PodUid};
 use crate::text::{count, size};
 
 const FAILURES_NAMED: usize = 10;

@@ -28,5 +28,4 @@ pub use plan::Plan;
 pub use planner::plan;
 pub use removal::{Pace, Removal};
 pub use shortfall::Shortfall;
-pub use urgency::CRITICAL;
 pub use verdict::{Decision, Reason, Verdict};

@@ -6,7 +6,7 @@ use crate::model::{Bytes, PerList, PodUid};
 
 #[derive(Debug)]
 pub struct Plan {
-    /// One for each pod of the inventory.
+    /// One for each pod of the inventory, in order of UID.
     pub verdicts: Vec<Verdict>,
     /// In the order in which they are to go.
     pub removals: Vec<Removal>,
@@ -31,9 +31,9 @@ impl Plan {
         self.verdicts.iter().filter(move |verdict| verdict.decision == decision)
     }
 
-    /// The verdicts are in order of UID.
-    pub fn verdict_on(&self, uid: &PodUid) -> Option<&Verdict> {
-        self.verdicts.get(self.verdicts.binary_search_by(|verdict| verdict.pod.name.uid.cmp(uid)).ok()?)
+    /// Where a pod's verdict is.
+    pub fn position_of(&self, uid: &PodUid) -> Option<usize> {
+        self.verdicts.binary_search_by(|verdict| verdict.pod.name.uid.cmp(uid)).ok()
     }
 
     pub fn count(&self, decision: Decision) -> usize {

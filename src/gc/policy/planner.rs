@@ -11,11 +11,11 @@ use super::candidate::{Assessment, Candidate, SweepState, assess};
 use super::fair_order::{Need, Offer, fair_order};
 use super::plan::Plan;
 use super::removal::{Pace, Removal};
-use super::urgency::{CRITICAL, put_off_sandboxes, put_urgent_removals_first, set_paces, yield_per_call};
-use super::verdict::{Decision, Reason, Verdict};
+use super::urgency::{put_off_sandboxes, put_urgent_removals_first, set_paces, yield_per_call};
+use super::verdict::{Decision, Reason};
 use crate::config::Gc;
 use crate::contract::{Evidence, least_min_age};
-use crate::model::{Bytes, CAP, Inventory, Keep, List, MemoryCost, PerList, PodUid};
+use crate::model::{Bytes, CAP, CRITICAL, Inventory, Keep, List, MemoryCost, PerList, PodUid};
 
 pub fn plan(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
     let mut plan = choose(inventory, evidence, state);
@@ -136,9 +136,9 @@ impl PlanBuilder<'_> {
         for candidate in self.candidates.iter().flatten().filter(|c| c.is_whole_pod() && c.age() < min_age) {
             if self.cost(candidate).of(budget) > 0
                 && self.usage.held_by(candidate.namespace(), budget) > fair_share
-                && let Some(verdict) = verdict_on(&mut self.plan.verdicts, candidate)
+                && let Some(at) = self.plan.position_of(candidate.uid())
             {
-                verdict.decision = Decision::Keep(Keep::MinAge);
+                self.plan.verdicts[at].decision = Decision::Keep(Keep::MinAge);
             }
         }
     }
@@ -240,8 +240,8 @@ impl<'a> PlanBuilder<'a> {
         let cost = self.cost(&candidate);
         self.usage.subtract(candidate.namespace(), cost);
         self.plan.after = self.plan.after.less(cost.bytes);
-        let Some(verdict) = verdict_on(&mut self.plan.verdicts, &candidate) else { return };
-        let mut reason = candidate.due.unwrap_or(reason);
+        let Some(at) = self.plan.position_of(candidate.uid()) else { return };
+        let (verdict, mut reason) = (&mut self.plan.verdicts[at], candidate.due.unwrap_or(reason));
         if candidate.is_whole_pod() {
             verdict.decision = Decision::Remove(reason);
         } else {
@@ -254,10 +254,4 @@ impl<'a> PlanBuilder<'a> {
         let (removable, terms) = (candidate.removable, verdict.terms.clone());
         self.plan.removals.push(Removal { removable, reason, pace: Pace::Gentle, containers_only: false, terms });
     }
-}
-
-/// The verdicts are in order of UID, as the inventory's pods are.
-fn verdict_on<'a>(verdicts: &'a mut [Verdict], candidate: &Candidate) -> Option<&'a mut Verdict> {
-    let position = verdicts.binary_search_by(|verdict| verdict.pod.name.uid.cmp(candidate.uid())).ok()?;
-    verdicts.get_mut(position)
 }

@@ -8,7 +8,6 @@ use bilgepump_common::give_up::{Holder, Outlook, Stage, needed};
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::outlook::outlook;
 use super::plan::Plan;
 use super::verdict::{Decision, Verdict};
 use crate::contract::Evidence;
@@ -67,7 +66,12 @@ impl Shortfall {
     /// A list falls short if it stays over the cap, or would stay over the high watermark even
     /// after the pods that are only too young, or only passing through, have gone. An incomplete
     /// inventory shows some pods and not others, so no pod is blamed on the strength of it.
-    pub fn of(plan: &Plan, inventory: &Inventory, evidence @ Evidence { gc, now, .. }: &Evidence) -> Option<Self> {
+    pub fn of(
+        plan: &Plan,
+        outlook: &Outlook,
+        inventory: &Inventory,
+        Evidence { gc, now, .. }: &Evidence,
+    ) -> Option<Self> {
         if inventory.gap().is_some() {
             return None;
         }
@@ -97,15 +101,15 @@ impl Shortfall {
         holders.sort_unstable_by_key(|&(pod, bytes, _)| (Reverse(bytes), &pod.uid));
         let largest = holders.into_iter().take(PODS_NAMED);
         let largest_pods = largest.map(|(pod, bytes, reason)| LargePod { pod: pod.clone(), bytes, reason }).collect();
-        let give_up = if plan.after.over_cap() { fewest(outlook(plan, inventory, evidence), list) } else { Vec::new() };
+        let give_up = if plan.after.over_cap() { fewest(outlook, list) } else { Vec::new() };
         let last_resort = (!give_up.is_empty()).then_some(GIVE_UP);
         Some(Self { list, bytes: plan.after[list], kept, largest_pods, last_resort, give_up })
     }
 }
 
 /// The agent knows nothing of their owners, so it goes by their records alone.
-fn fewest(Outlook { left, mut pods, .. }: Outlook, list: List) -> Vec<PodToGiveUp> {
-    pods.retain(|pod| pod.is_deleted || !pod.has_keep_rule);
+fn fewest(outlook: &Outlook, list: List) -> Vec<PodToGiveUp> {
+    let pods = outlook.pods.iter().filter(|pod| pod.is_deleted || !pod.has_keep_rule).collect();
     let name = |Holder { namespace, pod, uid, sandbox, holds, stage, .. }| PodToGiveUp {
         namespace,
         pod,
@@ -114,7 +118,7 @@ fn fewest(Outlook { left, mut pods, .. }: Outlook, list: List) -> Vec<PodToGiveU
         bytes: holds[list],
         stage,
     };
-    needed(pods, |pod| pod.holds, left).into_iter().flatten().map(name).collect()
+    needed(pods, |pod: &&Holder| pod.holds, outlook.left).into_iter().flatten().cloned().map(name).collect()
 }
 
 /// Whether a pod is new, and kubelet is only busy starting it or finishing with it.

@@ -4,10 +4,7 @@ use std::cmp::Reverse;
 
 use super::removal::{Pace, Removal};
 use crate::contract::Removable;
-use crate::model::{Bytes, CAP, List, PerList, Percent};
-
-/// Past this a list is about to reach the cap: speed comes first, and `min_age` gives way to API proof.
-pub const CRITICAL: u64 = Percent(90.0).bytes();
+use crate::model::{Bytes, CAP, CRITICAL, List, PerList};
 
 /// What it frees of a list for each call to the runtime, in steps of a fifth or so, within which removals are equals.
 pub fn yield_per_call(removable: &Removable, list: List) -> i64 {

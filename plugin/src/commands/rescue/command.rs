@@ -19,8 +19,7 @@ pub async fn run(fleet: &Fleet, request: &RescueRequest) -> Result<Shortcomings>
     let (node, agent) = (&*request.node, fleet.agent_on(&request.node).await?);
     let (orders, mut drain) = (Orders { fleet, agent: &agent, set: &request.set }, Drain::new(fleet, node));
     // A user who may not read the Node can still have it swept.
-    drain.read_cordon().await.ok();
-    let was_down = fleet.node(node).await.ok().flatten().is_some_and(|node| node.why_not_ready().is_some());
+    let was_down = drain.read_node().await.is_ok_and(|node| node.why_not_ready().is_some());
     let ended = match request.give_up {
         true => give_up::run(&orders, &mut drain, request.yes).await,
         false => orders.sweep(Vec::new()).await.map(|swept| Ended::Swept(swept.summary)),
@@ -44,7 +43,7 @@ pub async fn run(fleet: &Fleet, request: &RescueRequest) -> Result<Shortcomings>
     }
     if fleet.wants_json() {
         sweep["ready"] = back.is_ok().into();
-        (sweep["cordoned"], sweep["evicted"]) = (drain.has_cordon.into(), json!(drain.evicted));
+        (sweep["cordoned"], sweep["evicted"]) = (drain.has_cordon.into(), json!(Vec::from_iter(drain.evicted())));
         output::json(&sweep)?;
     } else {
         back.iter().try_for_each(|_| output::print(&format!("\n{node} is Ready.")))?;
