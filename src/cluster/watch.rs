@@ -90,6 +90,18 @@ impl CurrentPods {
         self.cache.borrow().snapshot.as_ref()?.pods.get(uid).cloned()
     }
 
+    /// Waits until a deletion gives the pod less than these `seconds` of grace, and returns how many. A forced one leaves none.
+    pub async fn grace_below(&self, uid: &PodUid, seconds: u32) -> u32 {
+        loop {
+            // The watch wakes nobody for a change to one pod.
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            match self.get(uid).map_or(Some(0), |pod| pod.deletion_grace_seconds) {
+                Some(grace) if grace < seconds => return grace,
+                _ => {}
+            }
+        }
+    }
+
     /// Waits a little for the watch to be open. While it is not, a change to a pod goes unseen.
     pub async fn watched(&mut self) -> Result<(), String> {
         let opened =

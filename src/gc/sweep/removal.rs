@@ -18,6 +18,9 @@ use crate::model::{Bytes, Container, ContainerStatus, PerList, PodRef, RecordId,
 
 /// Kubernetes' own, for a pod that is gone from the API and whose records do not give one.
 const DEFAULT_GRACE_SECONDS: u32 = 30;
+/// Kubelet may be stopping the same record. The runtime then refuses whichever call is behind, at the CNI or again at the
+/// network namespace. So a stop has failed only once it has been refused this often.
+const STOP_TRIES: usize = 3;
 
 /// The node on which a plan's removals are made.
 #[derive(Clone)]
@@ -126,7 +129,7 @@ pub async fn remove_pod(removal: Removal, on: SweptNode, permit: Permit) -> Outc
                 outcome: &mut outcome,
                 removed: HashSet::new(),
             };
-            calls.remove_all(&removal, &mut present).await;
+            calls.remove_all(&removal, &mut present, pods.as_ref()).await;
             calls.journal();
         }
         Ok(_) => outcome.end = End::Outdated,
@@ -149,10 +152,10 @@ struct Calls<'a> {
 }
 
 impl<'a> Calls<'a> {
-    async fn remove_all(&mut self, removal: &Removal, present: &mut Present<'a>) {
+    async fn remove_all(&mut self, removal: &Removal, present: &mut Present<'a>, pods: Option<&CurrentPods>) {
         let (runtime, removable) = (self.runtime, &removal.removable);
         if removable.ground() == Ground::GivenUp
-            && let Err(error) = self.stop_pod(removable, present).await
+            && let Err(error) = self.stop_pod(removable, present, pods).await
         {
             return self.outcome.fail(error);
         }
@@ -203,29 +206,44 @@ impl<'a> Calls<'a> {
 
     /// Ends a pod that is given up. No record may go before all of this has worked, since a pod that has lost its
     /// containers and keeps its sandbox has freed next to nothing.
-    async fn stop_pod(&self, removable: &Removable, present: &mut Present<'a>) -> Result<(), Error> {
-        let (runtime, of_the_deletion) = (self.runtime, removable.api_pod().and_then(|api| api.deletion_grace_seconds));
-        let running = present.containers.iter_mut().filter(|(_, status)| status.state.may_be_running());
-        let stops = running.map(|(container, status)| async move {
-            let grace = of_the_deletion.or(status.grace_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
-            runtime.stop_container(*container, Duration::from_secs(grace.into())).await?;
-            // So that the journal says how it ended.
-            if let Some(stopped) = runtime.container_status(&container.record().id).await? {
-                *status = stopped;
+    async fn stop_pod(
+        &self,
+        removable: &Removable,
+        present: &mut Present<'a>,
+        pods: Option<&CurrentPods>,
+    ) -> Result<(), Error> {
+        let (uid, mut grace) =
+            (&removable.pod().name.uid, removable.api_pod().and_then(|api| api.deletion_grace_seconds));
+        // As with kubelet, a second deletion can cut the wait short.
+        loop {
+            tokio::select! {
+                stopped = self.stop_containers(present, grace) => break stopped?,
+                Some(less) = async { Some(pods?.grace_below(uid, grace?).await) } => grace = Some(less),
             }
-            Ok::<(), Error>(())
-        });
-        // The wait for a container to end is no work for the runtime, so it is not paced.
-        try_join_all(stops).await?;
+        }
         for &sandbox in &present.sandboxes {
             self.stop_sandbox(sandbox).await?;
         }
         Ok(())
     }
 
+    /// The wait for a container to end is no work for the runtime, so it is not paced.
+    async fn stop_containers(&self, present: &mut Present<'a>, of_the_deletion: Option<u32>) -> Result<(), Error> {
+        let running = present.containers.iter_mut().filter(|(_, status)| status.state.may_be_running());
+        let stops = running.map(|(container, status)| async move {
+            let grace = of_the_deletion.or(status.grace_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
+            stop(|| self.runtime.stop_container(*container, Duration::from_secs(grace.into()))).await?;
+            // So that the journal says how it ended.
+            if let Some(stopped) = self.runtime.container_status(&container.record().id).await? {
+                *status = stopped;
+            }
+            Ok(())
+        });
+        try_join_all(stops).await.map(drop)
+    }
+
     async fn stop_sandbox(&self, sandbox: Rechecked<'a, Sandbox>) -> Result<(), Error> {
-        let stopped = self.permit.call(self.runtime.stop_sandbox(sandbox)).await;
-        stopped.or_else(|error| if error.kind == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        stop(|| self.permit.call(self.runtime.stop_sandbox(sandbox))).await
     }
 
     /// Removes one record. It stays in the note only if a call of ours removed it, or still may.
@@ -271,6 +289,18 @@ impl<'a> Calls<'a> {
 
     fn journal(&mut self) {
         self.outcome.journalled(self.note.journal(|id| self.removed.contains(id)));
+    }
+}
+
+/// A record that has gone is stopped.
+async fn stop<Call: Future<Output = Result<(), Error>>>(call: impl Fn() -> Call) -> Result<(), Error> {
+    let mut tries = 1;
+    loop {
+        match call().await {
+            Err(error) if error.kind == ErrorKind::NotFound => return Ok(()),
+            Err(error) if error.kind == ErrorKind::Other && tries < STOP_TRIES => tries += 1,
+            stopped => return stopped,
+        }
     }
 }
 
