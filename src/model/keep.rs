@@ -50,6 +50,7 @@ impl Keep {
             }
             Self::Rule => "it has finished, but a keep rule covers it; `kubectl delete` the pod, and run this again",
             Self::Retention | Self::MinAge => "it goes as soon as that gets the node under the cap",
+            Self::BackingOff => "its removal has failed; mend what its error names, and run this again",
             _ => self.advice(),
         }
     }

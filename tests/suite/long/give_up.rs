@@ -101,6 +101,11 @@ fn under_a_restarted_kubelet_a_deployment_s_node_stays_back_though_more_pods_wai
     until("they are bound", || bound() == Some(PODS + 3));
     cluster.restart_kubelet_over_cap();
     a_deployment_loses_only_what_was_evicted(&cluster, 5);
+    // The step that the rescue has left to the user.
+    cluster.kubectl("scale deployment web --replicas 1");
+    cluster.kubectl("uncordon n1");
+    cluster.create(&[task("later", "true")]);
+    cluster.await_phase("later", "Succeeded");
 }
 
 /// Its pods exit unseen.

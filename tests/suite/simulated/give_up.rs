@@ -192,13 +192,95 @@ fn on_a_host_it_takes_only_a_pod_that_is_named_and_deleted_and_the_first_stop_th
     let (both, working) = ("sweep --give-up batch/web-0 --give-up batch/web-1", sim.world().hook.take());
     sim.world().on_call(|_, call| (call.name == "StopPodSandbox").then(|| Fault::Fail(Status::unknown("no CNI"))));
     sim.bilgepump(both).exits(1).says("so no other pod is").says("no CNI");
-    assert_eq!(["StopContainer", "StopPodSandbox", "Remove"].map(|call| { sim.world().count_calls(call) }), [1, 1, 0]);
+    assert_eq!(["StopContainer", "StopPodSandbox", "Remove"].map(|call| { sim.world().count_calls(call) }), [1, 3, 0]);
 
     sim.world().hook = working;
     sim.bilgepump(both).ok().says("Gave up batch/web-0").says("Gave up batch/web-1");
     // Kubelet can list now, so the third is its own to finish.
     sim.bilgepump("sweep --give-up batch/web-2").ok().says("Removed nothing");
     assert_eq!(sim.world().killed.len(), 2);
+}
+
+#[test]
+fn a_stop_that_loses_a_race_with_kubelet_s_own_has_not_failed() {
+    let sim = sunk_by_a_deployment();
+    sim.world().add("due", Pod::old());
+    ["web-0", "web-1"].iter().for_each(|pod| sim.world().begin_deleting(pod));
+    let mut working = sim.world().hook.take().unwrap();
+    sim.world().on_call(move |world, call| match &*call.name {
+        "StopContainer" if world.calls.contains(call) => {
+            world.containers.remove(&call.id).and(Some(Fault::Fail(Status::not_found("gone"))))
+        }
+        "StopContainer" | "StopPodSandbox" if !world.calls.contains(call) => {
+            Some(Fault::Fail(Status::unknown("failed to destroy network for sandbox: unknown FS magic")))
+        }
+        _ => working(world, call),
+    });
+    sim.bilgepump("sweep --give-up batch/web-0 --give-up batch/web-1").ok().says("Removed 3 pods");
+}
+
+#[test]
+fn a_second_deletion_cuts_a_grace_period_short() {
+    let sim = sunk_by_a_deployment();
+    ["web-0", "web-1"].iter().for_each(|pod| sim.world().begin_deleting(pod));
+    let mut working = sim.world().hook.take().unwrap();
+    // Neither pod ends by itself.
+    sim.world().on_call(move |world, call| {
+        if call.name != "StopContainer" || world.calls.contains(call) {
+            return working(world, call);
+        }
+        let pod = world.containers[&call.id].listed.labels["io.kubernetes.pod.name"].clone();
+        world.modify(&pod, |pod| pod["metadata"]["deletionGracePeriodSeconds"] = 1.into());
+        Some(Fault::Hang)
+    });
+    sim.bilgepump("sweep --give-up batch/web-0 --give-up batch/web-1").ok().says("Removed 2 pods");
+}
+
+#[test]
+fn a_finished_pod_that_cannot_be_removed_is_made_up_for_but_by_no_eviction_unless_another_could_be() {
+    for another_can_go in [true, false] {
+        let sim = sunk_by_a_deployment();
+        sim.configure("gc.dry_run = true");
+        for pod in ["web-0", "web-1"] {
+            sim.world().sandboxes.retain(|_, it| it.labels["io.kubernetes.pod.name"] != pod);
+            sim.world().containers.retain(|_, it| it.listed.labels["io.kubernetes.pod.name"] != pod);
+            sim.world().delete(pod);
+        }
+        let stuck = sim.world().add("stuck", Pod { sandbox_padding: 1 << 20, ..Pod::old() });
+        another_can_go.then(|| sim.world().add("due", Pod::old()));
+        let mut working = sim.world().hook.take().unwrap();
+        sim.world().on_call(move |world, call| match call.name == "StopPodSandbox" && call.id == stuck {
+            true => Some(Fault::Fail(Status::unknown("its address cannot be released"))),
+            false => working(world, call),
+        });
+        let (fleet, _daemon) = fleet_of(&sim);
+        let rescue = || fleet.plugin("rescue n1 --give-up --yes").exits(1).says("cannot remove batch/stuck");
+        let mut said = rescue().says("Planning again");
+        if !another_can_go {
+            assert!(evicted(&fleet).is_empty() && !is_cordoned(&fleet) && sim.world().killed.is_empty());
+            let advice = said.says("its loss may free nothing").stdout;
+            sim.world().begin_deleting(advice.trim_end().rsplit(' ').next().unwrap());
+            said = rescue();
+        }
+        said.says("n1 is Ready");
+        assert_eq!((evicted(&fleet).len(), sim.world().killed.len()), (another_can_go.into(), 1));
+    }
+}
+
+#[test]
+fn if_safe_removals_wake_kubelet_and_the_pods_that_it_starts_sink_it_again_the_same_command_goes_on() {
+    let sim = Sim::new(CRI_O);
+    sim.configure("gc.dry_run = true");
+    sim.world().add_many("done", 17, Pod { sandbox_padding: 1 << 20, ..Pod::old() });
+    let (fleet, _daemon) = fleet_of(&sim);
+    fleet.objects().kubelet_is_stopped = true;
+    let mut rescue = Process::spawn(&mut fleet.command("rescue n1 --give-up --yes"));
+    rescue.await_log("Removed 17 pods");
+    (0..17).for_each(|number| drop(add_owned(&sim, &format!("web-{number}"), "ReplicaSet/web")));
+    sim.world().hook = sunk_by_a_deployment().world().hook.take();
+    fleet.objects().kubelet_is_stopped = false;
+    assert!(rescue.wait() == Some(0) && rescue.log().contains("Removed 19 pods"), "{}", rescue.log());
+    assert_eq!(evicted(&fleet).len(), 2);
 }
 
 #[test]

@@ -244,3 +244,43 @@ fn each_remedy_that_a_rescue_gives_for_finished_pods_can_be_followed_with_the_ag
         fleet.plugin(&format!("rescue n1 {flags}")).ok().says("n1 is Ready");
     }
 }
+
+#[test]
+fn each_remedy_for_a_lack_of_proof_or_a_failed_removal_can_be_followed() {
+    let sunk_by = |pod: Pod| {
+        let sim = Sim::new(CRI_O);
+        sim.configure("gc.dry_run = true");
+        sim.world().add_many("done", 17, Pod { sandbox_padding: 1 << 20, ..pod });
+        sim
+    };
+    // Each of these pods began before this machine's boot.
+    let sim = sunk_by(Pod { finished_at: now() - 5 * 365 * 24 * HOUR, ..Pod::old() });
+    sim.world().containers.values_mut().for_each(|container| container.finished_at = now());
+    sim.configure("gc.dry_run = true\ngc.proof = 'runtime'");
+    let (fleet, _daemon) = fleet_of(&sim);
+    fleet.plugin("rescue n1").exits(1).says("rebooted").says("add --set gc.proof=api");
+    fleet.plugin("rescue n1 --set gc.proof=api").ok();
+
+    let sim = sunk_by(Pod::old());
+    let (fleet, _daemon) = fleet_of(&sim);
+    sim.world()
+        .on_call(|_, call| (call.name == "StopPodSandbox").then(|| Fault::Fail(tonic::Status::unknown("no CNI"))));
+    fleet
+        .plugin("rescue n1")
+        .exits(1)
+        .says("backing_off")
+        .says("mend what its error names, and run this again")
+        .says("no CNI");
+    sim.world().hook = None;
+    fleet.plugin("rescue n1").ok();
+
+    // An agent that takes an order has found its node in the API, so only a command on the host can be so mistaken.
+    let sim = sunk_by(Pod { phase: None, ..Pod::old() });
+    sim.world().add("web", Pod::live());
+    sim.bilgepump("sweep --no-dry-run --kubeconfig absent").exits(1).says("(no_proof)").says("check --kubeconfig");
+    sim.bilgepump("sweep --no-dry-run --node-name n2")
+        .exits(1)
+        .says("(unconfirmed_deletion)")
+        .says("check --node-name");
+    sim.bilgepump("sweep --no-dry-run --kubeconfig kubeconfig --node-name n1").ok().says("kubelet can list again");
+}

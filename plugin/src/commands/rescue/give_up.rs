@@ -2,27 +2,30 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bilgepump_common::give_up::MOST_PODS;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::drain::Drain;
 use super::order::{Orders, Swept};
-use super::plan::{Plan, PlannedPod, plan};
+use super::plan::{NeedsAPlan, Plan, PlannedPod, plan};
 use super::summary::{self, each, stays_over_the_cap};
 use crate::text::printable;
 
 pub enum Ended {
     /// With the summary of its sweeps.
     Swept(Value),
-    /// With the summary of a dry run, and why that was all.
-    Unchanged(Value, &'static str),
+    /// With the summary of its last look, and why no plan was carried out.
+    Refused(Value, &'static str),
 }
 
-pub async fn run(orders: &Orders<'_>, drain: &mut Drain<'_>, is_agreed: bool) -> Result<Ended> {
+/// Makes one plan, and carries it out.
+pub async fn run(orders: &mut Orders<'_>, drain: &mut Drain<'_>, is_agreed: bool) -> Result<Ended> {
     let (node, wants_json) = (&*orders.agent.node, orders.fleet.wants_json());
-    let look = orders.look().await?;
+    // Only a sweep shows which finished pods cannot be removed. It may stand in for a look once it has been agreed to.
+    let has_swept = orders.tally.is_some();
+    let look = if has_swept { orders.sweep(Vec::new()).await? } else { orders.look().await? };
     let (plan, mut summary) = (plan_for(orders, &look, None).await?, look.summary);
     if !wants_json {
         plan.print(node)?;
@@ -32,7 +35,7 @@ pub async fn run(orders: &Orders<'_>, drain: &mut Drain<'_>, is_agreed: bool) ->
         Plan::GiveUp(pods) => pods,
         Plan::InTheWay(pods) => {
             summary["in_the_way"] = json!(pods);
-            return Ok(Ended::Unchanged(summary, "the pods that would have to leave may not be evicted"));
+            return Ok(Ended::Refused(summary, "the pods that would have to leave may not be evicted"));
         }
         Plan::NotEnough => {
             if !wants_json {
@@ -44,12 +47,12 @@ pub async fn run(orders: &Orders<'_>, drain: &mut Drain<'_>, is_agreed: bool) ->
             } else {
                 "giving pods up would not be enough"
             };
-            return Ok(Ended::Unchanged(summary, why));
+            return Ok(Ended::Refused(summary, why));
         }
     };
     summary["plan"] = json!(pods);
-    if !(is_agreed || (!wants_json && is_confirmed(node).await?)) {
-        return Ok(Ended::Unchanged(summary, "--yes carries this plan out"));
+    if !(is_agreed || (has_swept && pods.is_empty()) || (!wants_json && is_confirmed(node).await?)) {
+        return Ok(Ended::Refused(summary, "--yes carries this plan out"));
     }
     let mut swept = carry_out(&pods, orders, drain).await?;
     (swept["plan"], swept["in_the_way"]) = (summary["plan"].take(), json!([]));
@@ -65,58 +68,37 @@ async fn plan_for(orders: &Orders<'_>, look: &Swept, only: Option<&[PlannedPod]>
     if let Some(obstacle) = &outlook.obstacle {
         bail!("giving pods up would free nothing: {obstacle}");
     }
+    let removals_fail = each(&look.summary, "failures").count() > 0 && look.summary["removed"]["sandboxes"] == 0;
     match outlook.pods.is_empty() {
         true => Ok(Plan::NotEnough),
-        false => plan(orders.fleet, &orders.agent.node, outlook, only).await,
+        false => plan(orders.fleet, &orders.agent.node, outlook, only, removals_fail).await,
     }
 }
 
-async fn carry_out(agreed: &[PlannedPod], orders: &Orders<'_>, drain: &mut Drain<'_>) -> Result<Value> {
+async fn carry_out(agreed: &[PlannedPod], orders: &mut Orders<'_>, drain: &mut Drain<'_>) -> Result<Value> {
+    let not_enough = NeedsAPlan(format!("the plan is not enough to get {} under the cap", orders.agent.node));
     let safe = orders.sweep(Vec::new()).await?.summary;
-    if agreed.is_empty() || safe["dry_run"] == true || !stays_over_the_cap(&safe) {
+    if safe["dry_run"] == true || !stays_over_the_cap(&safe) {
         return Ok(safe);
     }
+    ensure!(!agreed.is_empty(), not_enough);
     drain.cordon().await?;
     // More pods may have been bound here since the plan, and fewer may be needed.
-    let look = orders.look().await?;
-    let Plan::GiveUp(mut pods) = plan_for(orders, &look, Some(agreed)).await? else {
-        bail!("the node has changed, so the plan is no longer enough, and no pod is evicted; run this again");
-    };
+    let look = orders.sweep(Vec::new()).await?;
+    let Plan::GiveUp(mut pods) = plan_for(orders, &look, Some(agreed)).await? else { bail!(not_enough) };
     let (uids, left) = (Vec::from_iter(pods.iter().map(|pod| pod.uid.clone())), look.outlook.unwrap_or_default().left);
-    let mut swept = safe;
     // Only a stop shows whether the CNI lets a sandbox go. So one pod goes ahead, unless that would wake kubelet.
     let goes_ahead =
         pods.iter().position(|pod| pod.holds.total() > 0).filter(|&at| left.less(pods[at].holds).over_cap());
     if let Some(first) = goes_ahead.filter(|_| pods.iter().any(|pod| !pod.is_deleted)).map(|at| pods.remove(at)) {
         drain.evict(std::slice::from_ref(&first)).await?;
-        swept = after(swept, orders.sweep(uids.clone()).await?.summary);
+        let swept = orders.sweep(uids.clone()).await?.summary;
         if !stays_over_the_cap(&swept) || !each(&swept, "given_up").any(|pod| pod["uid"] == *first.uid) {
             return Ok(swept);
         }
     }
     drain.evict(&pods).await?;
-    Ok(after(swept, orders.sweep(uids).await?.summary))
-}
-
-/// The summary of two sweeps as one.
-fn after(earlier: Value, mut later: Value) -> Value {
-    let is_new = |pod: &&Value| !each(&earlier, "given_up").any(|it| it == *pod);
-    let (new, again): (Vec<_>, Vec<_>) = each(&later, "given_up").partition(is_new);
-    let (given_up, again) = (each(&earlier, "given_up").chain(new).cloned().collect(), again.len() as u64);
-    (later["given_up"], later["before_bytes"]) = (given_up, earlier["before_bytes"].clone());
-    add(&mut later["removed"], &earlier["removed"]);
-    for count in ["/removed/pods", "/removed/pods_by_reason/given_up"] {
-        later.pointer_mut(count).into_iter().for_each(|it| *it = it.as_u64().unwrap_or(0).saturating_sub(again).into());
-    }
-    later
-}
-
-/// Adds each count of `more` to that of the same name.
-fn add(sum: &mut Value, more: &Value) {
-    match (more.as_object(), sum.is_object() || sum.is_null()) {
-        (Some(fields), true) => fields.iter().for_each(|(name, more)| add(&mut sum[name], more)),
-        _ => *sum = sum.as_u64().unwrap_or(0).saturating_add(more.as_u64().unwrap_or(0)).into(),
-    }
+    Ok(orders.sweep(uids).await?.summary)
 }
 
 /// Without a terminal the answer is no.

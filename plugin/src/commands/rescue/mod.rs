@@ -10,5 +10,6 @@ mod order;
 mod plan;
 mod recovery;
 mod summary;
+mod tally;
 
 pub use command::run;

@@ -7,6 +7,7 @@ use bilgepump_common::give_up::Outlook;
 use bilgepump_common::order::{ANSWER_ANNOTATION, Answer, LIFETIME, ORDER_ANNOTATION, Order, OrderId, VERSION};
 use serde_json::{Value, json};
 
+use super::tally::Tally;
 use crate::cluster::{Agent, AgentError, ApiError, Event, Fleet, Metadata};
 use crate::output::progress;
 
@@ -28,6 +29,8 @@ pub struct Orders<'a> {
     pub agent: &'a Agent,
     /// The user's settings for each.
     pub set: &'a [String],
+    /// `None` until one of them was more than a dry run.
+    pub tally: Option<Tally>,
 }
 
 impl Orders<'_> {
@@ -36,9 +39,13 @@ impl Orders<'_> {
         give(self.fleet, self.agent, [self.set, &["gc.dry_run=true".into()]].concat(), Vec::new()).await
     }
 
-    /// The safe removals, and then the pods with these UIDs.
-    pub async fn sweep(&self, give_up: Vec<String>) -> Result<Swept> {
-        give(self.fleet, self.agent, self.set.to_vec(), give_up).await
+    /// The safe removals, and then the pods with these UIDs. The summary counts the earlier sweeps too.
+    pub async fn sweep(&mut self, give_up: Vec<String>) -> Result<Swept> {
+        let mut swept = give(self.fleet, self.agent, self.set.to_vec(), give_up).await?;
+        if swept.summary["dry_run"] != true {
+            self.tally = Some(Tally::add(self.tally.take(), &mut swept.summary)?);
+        }
+        Ok(swept)
     }
 }
 

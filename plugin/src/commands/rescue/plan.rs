@@ -46,8 +46,19 @@ struct Candidate<'a> {
     cost: Result<Cost, String>,
 }
 
-/// With `only`, it evicts none but those.
-pub async fn plan(fleet: &Fleet, node: &str, outlook: &Outlook, only: Option<&[PlannedPod]>) -> Result<Plan> {
+/// The node is over the cap for a reason that no plan so far has allowed for.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; run this again with --give-up")]
+pub struct NeedsAPlan(pub String);
+
+/// With `only`, it evicts none but those. While `removals_fail`, it evicts none at all.
+pub async fn plan(
+    fleet: &Fleet,
+    node: &str,
+    outlook: &Outlook,
+    only: Option<&[PlannedPod]>,
+    removals_fail: bool,
+) -> Result<Plan> {
     // They are evicted with the user's rights, so an agent's word counts only for the pods of its own node.
     let pods: Vec<Pod> = fleet.api.list("pods", "", &format!("spec.nodeName={node}")).await?;
     let owners = Owners::read(fleet, &pods, &outlook.pods).await;
@@ -56,9 +67,13 @@ pub async fn plan(fleet: &Fleet, node: &str, outlook: &Outlook, only: Option<&[P
     let mut candidates = Vec::from_iter(outlook.pods.iter().map(|holder| {
         let pod = pods.iter().find(|pod| pod.metadata.uid == holder.uid);
         let is_agreed = only.is_none_or(|agreed| agreed.iter().any(|pod| pod.uid == holder.uid));
-        let cost = owners.cost(holder, pod).and_then(|cost| match is_agreed || cost.loss == Loss::DeletedAlready {
-            true => Ok(cost),
-            false => Err("it was not in the plan".into()),
+        let cost = owners.cost(holder, pod).and_then(|cost| match cost.loss {
+            Loss::DeletedAlready => Ok(cost),
+            Loss::Replaced | Loss::NotReplaced if removals_fail => {
+                Err("no finished pod could be removed, so its loss may free nothing".into())
+            }
+            _ if is_agreed => Ok(cost),
+            _ => Err("it was not in the plan".into()),
         });
         Candidate { holder, pod, cost }
     }));

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::drain::Drain;
 use super::order::Orders;
+use super::plan::NeedsAPlan;
 use crate::cluster::{Fleet, is_forbidden};
 use crate::output::progress;
 use crate::text::causes;
@@ -78,10 +79,7 @@ pub async fn stays_under_the_cap(orders: &Orders<'_>, drain: &Drain<'_>, wait: D
     loop {
         let look = orders.look().await.with_context(|| format!("cannot tell whether {node} stays under the cap"))?;
         let bytes = Bytes::deserialize(&look.summary["before_bytes"]).context("cannot read the agent's answer")?;
-        ensure!(
-            !bytes.over_cap(),
-            "kubelet woke, and has taken {node} over the cap again; run this again with --give-up"
-        );
+        ensure!(!bytes.over_cap(), NeedsAPlan(format!("kubelet woke, and has taken {node} over the cap again")));
         let Outlook { waiting, being_deleted, .. } = look.outlook.unwrap_or_default();
         let why = match (bytes + waiting).over_cap() {
             true => "the pods that wait to start would take it over again",
