@@ -2,15 +2,16 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use bilgepump::fixture::{TestPod, node};
-use bilgepump::{CAP, CRITICAL, Config, ExpectedRecords, Gc, Now, Retention, Rule, SweepState, plan};
+use bilgepump::{CAP, CRITICAL, Config, DefaultRetention, ExpectedRecords, Gc, Now, Retention, Rule, SweepState, plan};
 use fastrand::Rng;
 
 const HOUR: u32 = 60;
 const DAY: u32 = 24 * HOUR;
+const WEEKEND: u32 = 3 * DAY;
 const WEEK: u32 = 7 * DAY;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,11 +22,12 @@ enum Kind {
 }
 
 /// Each tenant that runs all week: the minutes between its pods, and the size of their sandboxes.
-const STEADY: [(&str, Kind, u32, u64); 5] = [
+const STEADY: [(&str, Kind, u32, u64); 6] = [
     ("finance", Kind::Quiet, 12 * HOUR, 60_000),
     ("web", Kind::Quiet, 10, 2_000),
     ("ml", Kind::Quiet, HOUR, 20_000),
     ("backup", Kind::Quiet, HOUR, 1_000),
+    ("billing", Kind::Quiet, WEEK, 2_000),
     ("reports", Kind::Large, 30, 60_000),
 ];
 
@@ -74,6 +76,17 @@ fn workload(random: &mut Rng) -> Vec<Run> {
 struct Outcome {
     lost_pod_hours: BTreeMap<Kind, f64>,
     peak: u64,
+    /// The numbers of the pods that went within three days of their end.
+    gone_by_monday: HashSet<usize>,
+}
+
+impl Outcome {
+    /// Of those `runs` that have three days of the week left, the percentage that stay for them.
+    fn three_days_later<'a>(&self, runs: impl Iterator<Item = &'a Run>) -> f64 {
+        let runs = Vec::from_iter(runs.filter(|run| run.minute + 1 + WEEKEND < WEEK));
+        let there = runs.iter().filter(|run| !self.gone_by_monday.contains(&run.pod.number));
+        100.0 * there.count() as f64 / runs.len() as f64
+    }
 }
 
 /// `pass` gets the pods that the node holds and those about to start, and gives the numbers of those that go.
@@ -85,6 +98,7 @@ fn replay(runs: &[Run], mut pass: impl FnMut(u32, &[&Run], &[Run]) -> Vec<usize>
         for run in held.extract_if(.., |run| gone.contains(&run.pod.number)) {
             let due = (run.minute + 1 + run.retention()).min(WEEK);
             *outcome.lost_pod_hours.entry(run.kind).or_default() += f64::from(due.saturating_sub(minute)) / 60.0;
+            outcome.gone_by_monday.extend((minute <= run.minute + 1 + WEEKEND).then_some(run.pod.number));
         }
         held.extend(starting);
         outcome.peak = outcome.peak.max(held.iter().map(|run| run.pod.bytes.sandboxes).sum());
@@ -140,16 +154,25 @@ fn main() {
     let week = Some(Retention::For(Duration::from_mins(WEEK.into())));
     let rule = Rule { namespace: "finance".parse().ok(), retention: week, ..Rule::default() };
     let gc = Gc { rules: vec![rule], ..Config::default().gc };
-    let (before, ours) = (replay(&runs, oldest_first(&gc)), replay(&runs, by_the_plan(&gc)));
+    let exact = Gc { retention: DefaultRetention::Exact(gc.retention.length()), ..gc.clone() };
+    let outcomes =
+        [replay(&runs, oldest_first(&gc)), replay(&runs, by_the_plan(&exact)), replay(&runs, by_the_plan(&gc))];
+    let row = |what: &str, figure: &dyn Fn(&Outcome) -> String| {
+        println!("| {what} | {} |", outcomes.each_ref().map(figure).join(" | "));
+    };
 
-    println!("\n## week\n\n| What | Oldest first | bilgepump |\n|---|---|---|");
+    println!("\n## week\n\n| What | Oldest first | 24h | auto |\n|---|---|---|---|");
     for (kind, who) in
-        [(Kind::Quiet, "four quiet namespaces"), (Kind::Large, "a large one"), (Kind::Flood, "the floods")]
+        [(Kind::Quiet, "five quiet namespaces"), (Kind::Large, "a large one"), (Kind::Flood, "the floods")]
     {
-        let [before, ours] = [&before, &ours].map(|outcome| outcome.lost_pod_hours.get(&kind).copied().unwrap_or(0.0));
         let pods = runs.iter().filter(|run| run.kind == kind).count();
-        println!("| Pod-hours of logs lost by {who}, of {pods} pods | {before:.0} | {ours:.0} |");
+        let lost = |outcome: &Outcome| format!("{:.0}", outcome.lost_pod_hours.get(&kind).unwrap_or(&0.0));
+        row(&format!("Pod-hours of logs lost by {who}, of {pods} pods"), &lost);
     }
-    let [before, ours] = [before, ours].map(|outcome| 100 * outcome.peak / CAP);
-    println!("| The list's peak, as a share of the cap | {before}% | {ours}% |");
+    for (who, prefix) in [("the quiet namespaces", ""), ("the weekly job", "billing")] {
+        let theirs = || runs.iter().filter(|run| run.kind == Kind::Quiet && run.pod.namespace.starts_with(prefix));
+        let there = |outcome: &Outcome| format!("{:.1}%", outcome.three_days_later(theirs()));
+        row(&format!("Logs of {who} that are there after three days"), &there);
+    }
+    row("The list's peak, as a share of the cap", &|outcome| format!("{}%", 100 * outcome.peak / CAP));
 }

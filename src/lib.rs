@@ -31,5 +31,5 @@ pub use cli::main;
 pub use {
     config::{Config, Gc, Rule},
     gc::policy::{SweepState, fixture, plan},
-    model::{CAP, CRITICAL, ExpectedRecords, Now, Retention},
+    model::{CAP, CRITICAL, DefaultRetention, ExpectedRecords, Now, Retention},
 };

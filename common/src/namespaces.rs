@@ -22,6 +22,9 @@ pub struct Namespaces {
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct Held {
     pub pods: u64,
+    /// Those that are past their retention, and stay as its newest. An earlier release has none.
+    #[serde(default)]
+    pub newest_pods: u64,
     pub container_bytes: u64,
     pub sandbox_bytes: u64,
 }
@@ -40,6 +43,7 @@ pub struct Removed {
 impl Held {
     pub fn add(&mut self, other: Self) {
         self.pods = self.pods.saturating_add(other.pods);
+        self.newest_pods = self.newest_pods.saturating_add(other.newest_pods);
         self.container_bytes = self.container_bytes.saturating_add(other.container_bytes);
         self.sandbox_bytes = self.sandbox_bytes.saturating_add(other.sandbox_bytes);
     }

@@ -114,12 +114,13 @@ pub enum Command {
     /// Show whose pods fill the nodes, and how long their logs really last
     ///
     /// It has a row for each namespace, or for the one that -n names. PODS and HELD are its pods and their bytes in
-    /// both lists, running or not. FULLEST NODE is where it takes the largest share of the cap. The other columns are
+    /// both lists, running or not. NEWEST are those that are past their retention, and stay as its ten newest finished
+    /// pods on a node. FULLEST NODE is where it takes the largest share of the cap. The other columns are
     /// of its pods that were collected in the last 24 hours: how many went when DUE and how many EARLY, and the mean
     /// and the SHORTEST time from a pod's end until `kubectl logs` stopped working. Each node names 1,000 namespaces,
     /// and counts the rest as _other. A node whose agent cannot be read is named, and makes it exit 1.
     ///
-    /// JSON has `hours`, `failed_nodes` and `namespaces`, each with `namespace`, `pods`, `container_bytes`,
+    /// JSON has `hours`, `failed_nodes` and `namespaces`, each with `namespace`, `pods`, `newest_pods`, `container_bytes`,
     /// `sandbox_bytes`, `nodes`, `fullest_node`, `fullest_node_bytes`, `removed_due`, `removed_early`,
     /// `mean_log_seconds` and `shortest_log_seconds`.
     Top(Selection),

@@ -152,10 +152,12 @@ pub enum Command {
     /// `decided_by` says what gave the pod its retention. Its `setting` is gc.retention,
     /// gc.failed_retention, gc.rules, bilgepump/retention, or gc.max_pod_retention if that cut down what
     /// the pod asked for. `match` has a rule's `namespace` and `selector`. `retention` is a duration, never
-    /// or keep. `layer` is default, cluster, node, file, flag or pod, and `source` is the file and line.
+    /// or keep. Under gc.retention=auto, `newest` is 10: past its retention, the pod stays while it is among that
+    /// many of its namespace's newest finished pods on this node. `layer` is default, cluster, node, file, flag or
+    /// pod, and `source` is the file and line.
     ///
     /// An unfinished pod shows the retention that it will get if it succeeds. It has no `due_at`, nor has a
-    /// pod whose retention has no end. A deleted pod has neither field, since it goes at once.
+    /// pod whose retention has no end, or that stays as one of the newest. A deleted pod has neither field, since it goes at once.
     Why(PodArgs),
     /// Show what was removed, how it had ended, and why it went
     ///
@@ -235,7 +237,7 @@ pub enum Command {
     /// Check or show the settings
     ///
     /// A duration needs a unit, as in 90s, 1h30m, 1.5h, 7d, "2 weeks" or PT1H; months and years are refused.
-    /// A retention may also be never. A share is "50%" or 50, and not 0.5. A size is 64MiB, 64Mi or 64MB, from
+    /// A retention may also be never, and gc.retention auto. A share is "50%" or 50, and not 0.5. A size is 64MiB, 64Mi or 64MB, from
     /// 64 KiB to 4 GiB. gc.max_memory is a share above 0 with its % sign, or a size from 1 MiB. An address is
     /// 0.0.0.0:20260, :20260, 20260, localhost:20260 or `[::]:20260`. A socket is a path or a unix:// URL. An
     /// empty string unsets a key that has no fixed default.
@@ -275,7 +277,7 @@ pub struct Collecting {
     /// What shows that a pod has finished [default: gc.proof]
     #[arg(long)]
     proof: Option<ProofMode>,
-    /// How long a finished pod stays, such as 1h, 0s or never [default: gc.retention]
+    /// How long a finished pod stays, such as 1h, 0s, never or auto [default: gc.retention]
     #[arg(long, value_name = "DURATION")]
     retention: Option<String>,
 }

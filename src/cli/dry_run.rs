@@ -12,7 +12,7 @@ use crate::gc::Pass;
 use crate::gc::logs::LogPreview;
 use crate::gc::once::Summary;
 use crate::gc::policy::{DecidedBy, Decision};
-use crate::model::{Bytes, PodRef};
+use crate::model::{Bytes, Keep, PodRef};
 use crate::text::{age, count, size};
 
 #[derive(Serialize)]
@@ -82,6 +82,13 @@ pub fn print(pass: &Pass, logs: &[LogPreview], summary: &Summary, out: &mut Out)
     let whole = verdicts.iter().filter(|verdict| matches!(verdict.decision, Decision::Remove(_))).count();
     let superseded = count(verdicts.iter().map(|verdict| verdict.superseded).sum(), "superseded record");
     writeln!(out, "\nDry run: a sweep would remove {} and {superseded}.", count(whole, "pod"))?;
+    if let newest @ 1.. = pass.plan.count(Decision::Keep(Keep::Newest)) {
+        writeln!(
+            out,
+            "It would spare {} past retention, since each namespace's ten newest stay.",
+            count(newest, "pod")
+        )?;
+    }
     if let Some(estimate) = pass.estimate().filter(|it| !it.is_zero()) {
         writeln!(out, "{estimate}")?;
     }

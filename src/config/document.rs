@@ -289,7 +289,7 @@ mod tests {
             gc.rules=[{namespace='a',retention='1d'},{namespace='b',keep=true}]";
         let loaded = load(&[cluster, node]).unwrap();
         let gc = &loaded.config.gc;
-        assert_eq!((gc.retention, gc.max_finished_pods), (Retention::For(Duration::from_hours(2)), None));
+        assert_eq!((gc.retention.length(), gc.max_finished_pods), (Retention::For(Duration::from_hours(2)), None));
         assert_eq!(gc.rules.iter().map(|rule| rule.namespace.clone().unwrap().to_string()).collect::<String>(), "abc");
         let sources: Vec<_> =
             loaded.settings().into_iter().filter(|s| s.source != "default").map(|s| s.source).collect();

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::schema::{Config, Rule};
 use super::values::{
-    Parsed, Show, absolute_path, address, boolean, count, duration, memory_limit, optional, percent, period, proof,
-    retention, size, socket_path,
+    Parsed, Show, absolute_path, address, boolean, count, default_retention, duration, memory_limit, optional, percent,
+    period, proof, retention, size, socket_path,
 };
 
 pub struct Key<T> {
@@ -35,7 +35,7 @@ pub const SETTINGS: &[Key<Config>] = keys! {
     "gc.interval" => gc.interval: period,
     "gc.settle_time" => gc.settle_time: duration,
     "gc.proof" => gc.proof: proof,
-    "gc.retention" => gc.retention: retention,
+    "gc.retention" => gc.retention: default_retention,
     "gc.failed_retention" => gc.failed_retention: optional(retention),
     "gc.max_pod_retention" => gc.max_pod_retention: retention,
     "gc.min_age" => gc.min_age: duration,

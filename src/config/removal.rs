@@ -1,7 +1,7 @@
 //! Whether a change of settings removes more, and what holds until it has settled. Pure.
 
 use super::schema::{Config, Gc, Journal, Kubelet, ProofMode, Rule, Runtime};
-use crate::model::{MemoryLimit, Percent, Retention};
+use crate::model::{DefaultRetention, MemoryLimit, Percent, Retention};
 
 /// Whether `new` could remove anything that `old` keeps. In doubt, it could.
 pub fn removes_more(old: &Config, new: &Config) -> bool {
@@ -53,6 +53,17 @@ fn cautious_gc(old: &Gc, new: &Gc) -> Gc {
     } = new.clone();
     let (retention, failed_retention) = match shortens_retention(old, new) || drops_a_rule_that_puts_pods_last(old, new)
     {
+        // A retention that is written down takes the newest pods too, however long it is. So at first it has no end.
+        false if old.retention == DefaultRetention::Auto => {
+            let endless = |retention: Option<Retention>| retention.and(Some(Retention::Never));
+            for rule in rules.iter_mut().filter(|rule| !old.rules.iter().any(|was| covers(was, rule))) {
+                (rule.retention, rule.failed_retention) = (endless(rule.retention), endless(rule.failed_retention));
+            }
+            (
+                if retention == old.retention { retention } else { DefaultRetention::Exact(Retention::Never) },
+                if old.failed_retention.is_some() { failed_retention } else { endless(failed_retention) },
+            )
+        }
         false => (retention, failed_retention),
         true => {
             rules.retain(|rule| rule.keep);
@@ -122,12 +133,13 @@ fn shortens_retention(old: &Gc, new: &Gc) -> bool {
 /// empty may lose such a rule and yet shorten nothing, if the built-in default is longer still.
 fn drops_a_rule_that_puts_pods_last(old: &Gc, new: &Gc) -> bool {
     let has_successor = |was: &Rule| new.rules.iter().any(|is| covers(is, was));
-    old.rules.iter().any(|was| was.retention > Some(old.retention) && !has_successor(was))
+    old.rules.iter().any(|was| was.retention > Some(old.retention.length()) && !has_successor(was))
 }
 
 /// In order, and with the default last, as a rule that matches every pod.
 fn retention_rules(gc: &Gc) -> Vec<Rule> {
-    let default = Rule { retention: Some(gc.retention), failed_retention: gc.failed_retention, ..Rule::default() };
+    let default =
+        Rule { retention: Some(gc.retention.length()), failed_retention: gc.failed_retention, ..Rule::default() };
     gc.rules.iter().filter(|rule| !rule.keep).cloned().chain([default]).collect()
 }
 
@@ -151,8 +163,10 @@ mod tests {
     use super::*;
     use crate::config::document::Loaded;
 
+    /// On top of an exact retention.
     fn config(text: &str) -> Config {
         let mut loaded = Loaded::default();
+        loaded.add_file("base.toml".as_ref(), "gc.retention = '24h'");
         loaded.add_file("test.toml".as_ref(), text);
         loaded.finish().unwrap().config
     }
@@ -174,6 +188,8 @@ mod tests {
             ("", "gc.settle_time = '1s'"),
             ("", "gc.proof = 'runtime'"),
             ("", "gc.retention = '1h'"),
+            ("gc.retention = 'auto'", ""),
+            ("gc.retention = 'never'", "gc.retention = 'auto'"),
             ("gc.failed_retention = '3d'", ""),
             ("", "gc.failed_retention = '1h'"),
             ("gc.retention = 'never'", "gc.retention = '9999d'"),
@@ -238,6 +254,19 @@ mod tests {
     fn an_empty_file_cannot_drop_a_rule_at_once_though_the_default_keeps_longer() {
         let old = config(&format!("gc.retention = '1m'\n{}", rules(HOUR_X)));
         assert_eq!(cautious(&old, &config("")).gc.rules, old.gc.rules);
+    }
+
+    #[test]
+    fn a_longer_retention_keeps_more_at_once_and_takes_the_newest_pods_only_once_it_has_settled() {
+        let auto = |text: &str| config(&format!("gc.retention = 'auto'\n{text}"));
+        let failed = "gc.failed_retention = '7d'";
+        for (new, meanwhile) in [
+            (config("gc.retention = '7d'"), config("gc.retention = 'never'")),
+            (auto(failed), auto(&failed.replace("7d", "never"))),
+            (auto(&rules(WEEK_A)), auto(&rules(&WEEK_A.replace("7d", "never")))),
+        ] {
+            assert!(cautious(&auto(""), &new) == meanwhile && !removes_more(&new, &new));
+        }
     }
 
     #[test]

@@ -8,7 +8,9 @@ use bilgepump_common::run;
 
 use super::pause::Pause;
 use super::set_in::{RetentionsSetIn, SetIn};
-use crate::model::{Cpus, LabelKeys, Labels, MemoryLimit, NamespacePattern, Percent, Retention, Selector, Target};
+use crate::model::{
+    Cpus, DefaultRetention, LabelKeys, Labels, MemoryLimit, NamespacePattern, Percent, Retention, Selector, Target,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -56,7 +58,7 @@ pub struct Gc {
     /// How long settings that remove more must stand before they count.
     pub settle_time: Duration,
     pub proof: ProofMode,
-    pub retention: Retention,
+    pub retention: DefaultRetention,
     pub failed_retention: Option<Retention>,
     /// The most that a pod's annotation can ask for. Zero ignores the annotation.
     pub max_pod_retention: Retention,
@@ -161,7 +163,7 @@ impl Default for Config {
                 interval: Duration::from_secs(15),
                 settle_time: Duration::from_secs(30),
                 proof: ProofMode::Api,
-                retention: Retention::For(Duration::from_hours(24)),
+                retention: DefaultRetention::Auto,
                 failed_retention: None,
                 max_pod_retention: Retention::For(Duration::from_hours(7 * 24)),
                 min_age: Duration::from_mins(1),

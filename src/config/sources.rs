@@ -247,7 +247,7 @@ mod tests {
             fs::write(&file, bytes).unwrap();
             let mut loaded = Loaded::default();
             loaded.add_file(file.path(), &read_text(file.path()).unwrap());
-            assert_eq!(loaded.finish().unwrap().config.gc.retention, Retention::For(Duration::from_hours(1)));
+            assert_eq!(loaded.finish().unwrap().config.gc.retention.length(), Retention::For(Duration::from_hours(1)));
         }
     }
 

@@ -11,7 +11,7 @@ use jiff::fmt::friendly::{Designator, Spacing, SpanPrinter};
 use serde_json::{Value, json};
 
 use super::schema::ProofMode;
-use crate::model::{Cpus, MemoryLimit, NamespacePattern, Percent, Retention, Selector, Target};
+use crate::model::{Cpus, DefaultRetention, MemoryLimit, NamespacePattern, Percent, Retention, Selector, Target};
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -21,6 +21,13 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 
 pub fn count(text: &str) -> Parsed<usize> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number of zero or more"))
+}
+
+pub fn default_retention(text: &str) -> Parsed<DefaultRetention> {
+    match text.eq_ignore_ascii_case("auto") {
+        true => Ok(DefaultRetention::Auto),
+        false => retention(text).map(DefaultRetention::Exact).map_err(|cause| format!("{cause} or \"auto\"")),
+    }
 }
 
 pub fn show_retention(retention: Retention) -> String {
@@ -131,6 +138,10 @@ show! {
     u64: size => if size.is_multiple_of(1 << 20) { format!("{}MiB", size >> 20) } else { format!("{size}B") },
     NamespacePattern: pattern => pattern.to_string(),
     Retention: retention => show_retention(*retention),
+    DefaultRetention: retention => match retention {
+        DefaultRetention::Auto => "auto".into(),
+        DefaultRetention::Exact(length) => length.show(),
+    },
     MemoryLimit: limit => match limit {
         MemoryLimit::Share(share) => share.show(),
         MemoryLimit::Size(size) => size.show(),

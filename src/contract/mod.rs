@@ -40,5 +40,5 @@ pub use logs::log_may_go;
 pub use proof::{ConsistentList, Proof, Snapshot};
 pub use recheck::{Present, Rechecked, recheck};
 pub use retention::{Decider, PodRetention, least_min_age, pod_retention};
-pub use ruling::{Evidence, Ground, Removable, rule_on};
+pub use ruling::{Evidence, Ground, Removable, has_ended_for, rule_on};
 pub use runtime::wrong_runtime;

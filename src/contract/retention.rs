@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::proof::Proof;
 use crate::config::{Gc, Rule};
-use crate::model::{ApiPod, Now, Pod, Retention};
+use crate::model::{ApiPod, DefaultRetention, Now, Pod, Retention};
 
 /// What gives a pod its retention.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +23,8 @@ pub struct PodRetention<'a> {
     pub decider: Decider<'a>,
     /// Whether it has been singled out to stay, which puts it last in its namespace when pods go early.
     pub goes_last: bool,
+    /// Whether it stays past that length while it is among its namespace's newest.
+    pub is_auto: bool,
 }
 
 impl PodRetention<'_> {
@@ -42,12 +44,17 @@ pub fn pod_retention<'a>(pod: &Pod, api: Option<&ApiPod>, failed: bool, gc: &'a 
     let labels = api.map(|api| &api.labels).or(pod.sandboxes.last().map(|sandbox| &sandbox.labels));
     let rules = || gc.rules.iter().filter(|rule| rule.might_match(&pod.name.namespace, labels));
     if let Some(rule) = rules().find(|rule| rule.keep) {
-        return PodRetention { length: Retention::Never, decider: Decider::Rule(rule), goes_last: true };
+        return PodRetention {
+            length: Retention::Never,
+            decider: Decider::Rule(rule),
+            goes_last: true,
+            is_auto: false,
+        };
     }
 
     let default = match gc.failed_retention.filter(|_| failed) {
         Some(length) => (length, Decider::FailedRetention),
-        None => (gc.retention, Decider::Retention),
+        None => (gc.retention.length(), Decider::Retention),
     };
     let by_settings = by_rules(rules(), labels.is_some(), failed, default);
     let asked = api.and_then(|api| api.retention).filter(|_| gc.max_pod_retention > Retention::ZERO);
@@ -61,7 +68,12 @@ pub fn pod_retention<'a>(pod: &Pod, api: Option<&ApiPod>, failed: bool, gc: &'a 
         Some(_) => most,
     };
     let goes_last = length > default.0 || (asked.is_some() && (at_least || default.0 == Retention::Never));
-    PodRetention { length, decider, goes_last }
+    // A retention that somebody has written down is exact, but one that is asked for as the least shortens nothing.
+    let is_auto = gc.retention == DefaultRetention::Auto
+        && matches!(default.1, Decider::Retention)
+        && rules().all(|rule| labels.is_none() && rule.selector.is_some())
+        && asked.is_none_or(|asked| at_least || asked > most.0);
+    PodRetention { length, decider, goes_last, is_auto }
 }
 
 type Decided<'a> = (Retention, Decider<'a>);

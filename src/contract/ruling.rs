@@ -56,6 +56,12 @@ pub fn rule_on<'a>(pod: &Arc<Pod>, evidence: &'a Evidence) -> Ruling<'a> {
     Ruling { finished: finished.map(|finished| (finished, age)), retention, removable }
 }
 
+/// How long ago a pod ended, if it is proven finished and has not been deleted.
+pub fn has_ended_for(pod: &Pod, Evidence { proof, now, .. }: &Evidence) -> Option<Duration> {
+    judge(pod, proof, *now).ok().filter(|&(finished, _)| finished != Finished::Deleted)?;
+    Some(age(pod, proof.api_pods(*now).and_then(|pods| pods.get(&pod.name.uid)).map(AsRef::as_ref), *now))
+}
+
 /// What allows records to go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ground {

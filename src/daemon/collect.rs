@@ -165,7 +165,7 @@ impl Collection {
         } else {
             self.sweeper.cancel();
         }
-        self.report.namespaces.refresh(&pass.inventory, config);
+        self.report.namespaces.refresh(pass, config);
     }
 }
 

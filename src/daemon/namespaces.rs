@@ -1,7 +1,7 @@
 //! The page at `/namespaces`, which names far more of them than the metrics may.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bilgepump_common::namespaces::{Held, Namespaces, OTHER, Removed};
@@ -9,8 +9,10 @@ use jiff::Timestamp;
 use tokio::sync::{Mutex, watch};
 
 use crate::config::Config;
+use crate::gc::Pass;
 use crate::gc::journal::{Journal, NamespaceTally};
-use crate::model::Inventory;
+use crate::gc::policy::Decision;
+use crate::model::Keep;
 use crate::text::is_name;
 
 /// So that the page stays under the 1 MiB that the plugin accepts.
@@ -23,11 +25,14 @@ pub struct NamespacePage {
 }
 
 impl NamespacePage {
-    pub fn refresh(&self, inventory: &Inventory, config: &Config) {
+    pub fn refresh(&self, Pass { inventory, plan, .. }: &Pass, config: &Config) {
+        let mut newest: HashMap<&str, u64> = HashMap::new();
+        plan.with(Decision::Keep(Keep::Newest)).for_each(|it| *newest.entry(&it.pod.name.namespace).or_default() += 1);
         let held = inventory.gap().is_none().then(|| {
             let shares = inventory.largest_namespaces(usize::MAX).into_iter().map(|share| {
                 let (container_bytes, sandbox_bytes) = (share.bytes.containers, share.bytes.sandboxes);
-                (share.namespace, Held { pods: share.pods as u64, container_bytes, sandbox_bytes })
+                let newest_pods = newest.get(share.namespace).copied().unwrap_or(0);
+                (share.namespace, Held { pods: share.pods as u64, newest_pods, container_bytes, sandbox_bytes })
             });
             name_the_first(shares, Held::add)
         });

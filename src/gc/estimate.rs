@@ -25,7 +25,8 @@ impl Pass {
     /// `None` where it would be too low, since records are missing or no pod can be proven finished.
     pub fn estimate(&self) -> Option<Estimate> {
         let (plan, in_the_runtime) = (&self.plan, self.runtime.memory_cost());
-        let retained = [Keep::Retention, Keep::MinAge].into_iter().flat_map(|why| plan.with(Decision::Keep(why)));
+        let retained =
+            [Keep::Retention, Keep::Newest, Keep::MinAge].into_iter().flat_map(|why| plan.with(Decision::Keep(why)));
         let api = self.evidence.proof.api_pods(self.evidence.now).into_iter().flat_map(|pods| pods.values());
         (self.inventory.gap().is_none() && self.no_proof.is_none()).then(|| Estimate {
             due: of_records(plan.removals.iter().map(|removal| removal.removable.records()), in_the_runtime),

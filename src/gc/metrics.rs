@@ -58,7 +58,10 @@ impl CollectionMetrics {
                 .add("namespace_bytes", "The share of the list that each of the ten largest namespaces holds"),
             containers: all.add("containers", "Containers in the runtime"),
             sandboxes: all.add("sandboxes", "Sandboxes in the runtime"),
-            kept: all.add("kept_pods", "Pods that the last plan kept, by reason"),
+            kept: all.add(
+                "kept_pods",
+                "Pods that the last plan kept, by reason; newest are past retention, but their namespace's ten newest",
+            ),
             planned: all.add("planned_pods", "Pods that the last plan would remove, by reason"),
             dead_memory: all.add("dead_memory_bytes", "What dead records are estimated to cost the runtime"),
             max_memory: all.add("dead_memory_limit_bytes", "What gc.max_memory comes to on this node"),

@@ -32,6 +32,7 @@ pub enum Keep {
     #[strum(serialize = "keep_rule")]
     Rule,
     Retention,
+    Newest,
     MinAge,
     BackingOff,
 }
@@ -49,7 +50,7 @@ impl Keep {
                  sandbox, and start kubelet"
             }
             Self::Rule => "it has finished, but a keep rule covers it; `kubectl delete` the pod, and run this again",
-            Self::Retention | Self::MinAge => "it goes as soon as that gets the node under the cap",
+            Self::Retention | Self::Newest | Self::MinAge => "it goes as soon as that gets the node under the cap",
             Self::BackingOff => "its removal has failed; mend what its error names, and run this again",
             _ => self.advice(),
         }
@@ -78,6 +79,7 @@ impl Keep {
             }
             Self::Rule => "it has finished, but a keep rule covers it; delete the pod, or narrow the rule",
             Self::Retention => "it is within its retention; wait, or shorten gc.retention",
+            Self::Newest => "it is among its namespace's ten newest; set gc.retention to a duration",
             Self::MinAge => "it ended too recently; wait, or shorten gc.min_age",
             Self::BackingOff => "its last removal failed; see the error for it",
         }

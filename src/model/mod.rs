@@ -2,6 +2,7 @@
 
 mod api_pod;
 mod cpuset;
+mod default_retention;
 mod disk;
 mod ids;
 mod interned;
@@ -24,6 +25,7 @@ pub use bilgepump_common::retention::Retention;
 pub use bilgepump_common::run::Run;
 pub use bilgepump_common::{CAP, CRITICAL};
 pub use cpuset::CpuSet;
+pub use default_retention::DefaultRetention;
 pub use disk::{DEFAULT_EVICTION, Disk, Space, Thresholds};
 pub use ids::{ContainerId, PodRef, PodUid, RecordId, SandboxId};
 pub use interned::Interned;

@@ -62,10 +62,11 @@ pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
     if fleet.wants_json() {
         output::json(&json!({"hours": HOURS, "namespaces": rows, "failed_nodes": failed_nodes}))?;
     } else {
-        let header = ["NAMESPACE", "PODS", "HELD", "FULLEST NODE", "DUE", "EARLY", "LOGS LAST", "SHORTEST"];
+        let header = ["NAMESPACE", "PODS", "NEWEST", "HELD", "FULLEST NODE", "DUE", "EARLY", "LOGS LAST", "SHORTEST"];
         output::table(header, rows.iter().map(Row::cells))?;
         output::print(&format!(
-            "\nThe last four columns are of the pods that were collected in the last {HOURS} hours."
+            "\nNEWEST pods are past their retention, and stay as their namespace's ten newest on a node.\n\
+             The last four columns are of the pods that were collected in the last {HOURS} hours."
         ))?;
     }
     scraper.advice().iter().for_each(|advice| say(&format!("warning: {advice}")));
@@ -106,12 +107,13 @@ impl Row {
         self.held.container_bytes.saturating_add(self.held.sandbox_bytes)
     }
 
-    fn cells(&self) -> [String; 8] {
+    fn cells(&self) -> [String; 9] {
         let span = |seconds: Option<u64>| or_dash(seconds.map(|seconds| age(Duration::from_secs(seconds))));
         let share = self.fullest_node_bytes.saturating_mul(100) / CAP;
         [
             self.namespace.clone(),
             self.held.pods.to_string(),
+            self.held.newest_pods.to_string(),
             size(self.bytes()),
             or_dash(self.fullest_node.as_ref().map(|node| format!("{node} ({share}%)"))),
             self.removed_due.to_string(),

@@ -40,7 +40,7 @@ impl Held {
             due_at: verdict.terms.due_at,
             decided_by: verdict.terms.decided_by.clone().filter(|_| !never_goes),
             may_go_early: match verdict.decision {
-                Decision::Keep(why) => matches!(why, Keep::Retention | Keep::MinAge),
+                Decision::Keep(why) => matches!(why, Keep::Retention | Keep::Newest | Keep::MinAge),
                 Decision::Remove(why) => why.is_early(),
             },
             goes: goes(verdict, pass.evidence.now.wall, config),
@@ -82,7 +82,12 @@ fn goes(verdict: &Verdict, now: Timestamp, config: &Config) -> String {
         }
         (Decision::Keep(Keep::Retention), Some(due_at)) => {
             let wait = age(due_at.duration_since(now).try_into().unwrap_or_default());
-            format!("at {due_at}, in {wait}; a budget may take it sooner, if the node runs short of room")
+            let is_auto = verdict.terms.decided_by.as_ref().is_some_and(|by| by.newest.is_some());
+            let unless = if is_auto { ", unless it is then among its namespace's ten newest here" } else { "" };
+            format!("at {due_at}, in {wait}{unless}; a budget may take it sooner, if the node runs short of room")
+        }
+        (Decision::Keep(Keep::Newest), _) => {
+            "once ten newer pods of its namespace have finished here, a budget needs its room, or it is deleted".into()
         }
         (Decision::Keep(Keep::Retention), None) => "only when a budget needs its room, or the pod is deleted".into(),
         (Decision::Keep(_), _) => {

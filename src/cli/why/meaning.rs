@@ -19,6 +19,7 @@ pub fn of_keeping(why: Keep) -> &'static str {
         Keep::LogLoss => "Docker would delete its logs with it",
         Keep::Rule => "a keep rule covers it",
         Keep::Retention => "it has finished, and is within its retention",
+        Keep::Newest => "it is among its namespace's ten newest finished pods on this node",
         Keep::MinAge => "a budget needs its room, but it ended too recently",
         Keep::BackingOff => "its last removal failed",
     }

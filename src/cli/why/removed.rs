@@ -52,6 +52,9 @@ impl Removed {
         let after = self.age_seconds.map(|seconds| format!(", {} after it ended", span(seconds))).unwrap_or_default();
         let early = match self.early_by_seconds.zip(self.due_at) {
             Some((seconds, due_at)) => format!("by {}; it was due at {due_at}", span(seconds)),
+            None if self.decided_by.as_ref().is_some_and(|by| by.newest.is_some()) => {
+                "yes; it was among its namespace's newest".to_owned()
+            }
             None if self.decided_by.is_some() => "yes; its retention had no end".to_owned(),
             None => "yes; the journal does not say by how much".to_owned(),
         };

@@ -75,7 +75,7 @@ fn measure(root: &LogRoot, collected: &Entry) -> Space {
 
 /// Whether it had more than the default retention, or its namespace has been given a keep rule since.
 fn asks_to_be_kept(entry: &Entry, gc: &Gc) -> bool {
-    let default = gc.failed_retention.filter(|_| entry.failed).unwrap_or(gc.retention);
+    let default = gc.failed_retention.filter(|_| entry.failed).unwrap_or(gc.retention.length());
     let had_more = entry.decided_by.as_ref().is_some_and(|by| match default {
         Retention::Never => by.setting == Retention::ANNOTATION,
         default => config::retention(&by.retention).is_ok_and(|had| had > default),

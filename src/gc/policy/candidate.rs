@@ -1,7 +1,7 @@
 //! What the contract allows to go of each pod, and whether it is due.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use super::budget::Cost;
 use super::decided_by::DecidedBy;
 use super::verdict::{Decision, Reason, Terms, Verdict};
-use crate::contract::{Evidence, Finished, Ground, PodRetention, Removable, rule_on};
-use crate::model::{Bytes, Interned, Keep, MemoryCost, PerList, Pod, PodUid, Retention};
+use crate::contract::{Evidence, Finished, Ground, PodRetention, Removable, has_ended_for, rule_on};
+use crate::model::{Bytes, DefaultRetention, Interned, Inventory, Keep, MemoryCost, PerList, Pod, PodUid, Retention};
 
 /// What a plan needs to know besides the inventory and the contract's evidence.
 #[derive(Clone, Debug, Default)]
@@ -73,29 +73,47 @@ pub struct Assessment {
     pub candidates: Vec<Candidate>,
 }
 
-pub fn assess(pod: &Arc<Pod>, evidence: &Evidence, state: &SweepState) -> Assessment {
+/// Each namespace's newest finished pods. Which they are does not depend on the settings.
+pub fn newest<'a>(inventory: &'a Inventory, evidence: &Evidence) -> HashSet<&'a PodUid> {
+    let mut by_namespace: HashMap<&Interned, BinaryHeap<(Duration, &PodUid)>> = HashMap::new();
+    for pod in inventory.pods.values() {
+        let Some(age) = has_ended_for(pod, evidence) else { continue };
+        let newest = by_namespace.entry(&pod.name.namespace).or_default();
+        newest.push((age, &pod.name.uid));
+        if newest.len() > DefaultRetention::NEWEST {
+            newest.pop();
+        }
+    }
+    by_namespace.into_values().flatten().map(|(_, uid)| uid).collect()
+}
+
+pub fn assess(pod: &Arc<Pod>, is_newest: bool, evidence: &Evidence, state: &SweepState) -> Assessment {
     let ruling = rule_on(pod, evidence);
-    let (retention, uid) = (ruling.retention, &pod.name.uid);
+    let (retention, uid, age) = (ruling.retention, &pod.name.uid, ruling.finished.ok().map(|(_, age)| age));
+    let has_passed_at = |age: Duration| retention.is_some_and(|retention| retention.length.has_passed_at(age));
+    let stays_as_newest = is_newest && retention.is_some_and(|it| it.is_auto) && age.is_some_and(has_passed_at);
     let removable = match ruling.removable {
         Ok(_) if state.backing_off.contains(uid) => Err(Keep::BackingOff),
         removable => removable,
     };
-    let keep = ruling.finished.err().or(removable.as_ref().err().copied()).unwrap_or(Keep::Retention);
+    let keep = ruling.finished.err().or(removable.as_ref().err().copied());
+    let keep = keep.unwrap_or(if stays_as_newest { Keep::Newest } else { Keep::Retention });
     let candidate = |removable: Removable| {
-        let is_due = retention.is_some_and(|retention| retention.length.has_passed_at(removable.age()));
+        let is_due = has_passed_at(removable.age()) && !stays_as_newest;
         let due = match removable.finished() {
             None => is_due.then_some(Reason::Superseded),
             Some(Finished::Deleted) => Some(Reason::Deleted),
-            Some(_) if is_due => Some(Reason::Retention),
-            Some(_) => state.half_removed.contains(uid).then_some(Reason::Resumed),
+            // Without its containers its age is its sandbox's, so a pod that went early could now seem due.
+            Some(_) if state.half_removed.contains(uid) => Some(Reason::Resumed),
+            Some(_) => is_due.then_some(Reason::Retention),
         };
         Candidate { removable, due, goes_last: retention.is_some_and(|retention| retention.goes_last) }
     };
 
-    let age = ruling.finished.ok().map(|(_, age)| age);
+    let due_at = retention.zip(age).and_then(|(retention, age)| due_at(retention.length, age, evidence.now.wall));
     let terms = Terms {
         age,
-        due_at: retention.zip(age).and_then(|(retention, age)| due_at(retention.length, age, evidence.now.wall)),
+        due_at: due_at.filter(|_| !stays_as_newest),
         decided_by: retention.map(|retention| ArcIntern::new(DecidedBy::new(retention, &evidence.gc))),
         has_keep_rule: retention.is_some_and(PodRetention::is_keep_rule),
     };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Gc, Rule, show_retention};
 use crate::contract::{Decider, PodRetention};
-use crate::model::Retention;
+use crate::model::{DefaultRetention, Retention};
 use crate::text::printable;
 
 /// The journal stores this, so it is all text: a line opens whatever settings and layers its writer knew.
@@ -18,6 +18,9 @@ pub struct DecidedBy {
     pub rule_match: Option<RuleMatch>,
     /// A duration, `never`, or `keep` for a keep rule.
     pub retention: String,
+    /// Under `auto`, the pod stays past that while it is among this many of its namespace's newest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub newest: Option<usize>,
     /// One of the settings' layers, or `pod`.
     pub layer: String,
     /// `FILE:LINE`.
@@ -36,7 +39,7 @@ pub struct RuleMatch {
 
 impl DecidedBy {
     /// `gc` are the settings that gave the retention.
-    pub(super) fn new(PodRetention { decider, length, .. }: PodRetention<'_>, gc: &Gc) -> Self {
+    pub(super) fn new(PodRetention { decider, length, is_auto, .. }: PodRetention<'_>, gc: &Gc) -> Self {
         let (setting, origin, rule) = match decider {
             Decider::Rule(rule) => ("gc.rules", Some(&rule.origin), Some(rule)),
             Decider::Retention => ("gc.retention", Some(&gc.origins.retention), None),
@@ -48,6 +51,7 @@ impl DecidedBy {
             setting: setting.to_owned(),
             rule_match: rule.map(RuleMatch::of),
             retention: if rule.is_some_and(|rule| rule.keep) { "keep".to_owned() } else { show_retention(length) },
+            newest: is_auto.then_some(DefaultRetention::NEWEST),
             layer: origin.map_or("pod".to_owned(), |origin| origin.layer.to_string()),
             source: origin.and_then(|origin| origin.source.as_ref()).map(bounded),
         }
@@ -78,8 +82,9 @@ impl fmt::Display for DecidedBy {
             }
         }
         match &self.source {
-            Some(source) => write!(f, " ({}, {source})", self.layer),
-            None => write!(f, " ({})", self.layer),
+            Some(source) => write!(f, " ({}, {source})", self.layer)?,
+            None => write!(f, " ({})", self.layer)?,
         }
+        self.newest.map_or(Ok(()), |newest| write!(f, ", or while among its namespace's {newest} newest"))
     }
 }

@@ -7,7 +7,7 @@ use strum::VariantArray;
 
 use super::budget::{Budget, Cost, Usage};
 use super::burst::Burst;
-use super::candidate::{Assessment, Candidate, SweepState, assess};
+use super::candidate::{Assessment, Candidate, SweepState, assess, newest};
 use super::fair_order::{Need, Offer, fair_order};
 use super::plan::Plan;
 use super::removal::{Pace, Removal};
@@ -155,10 +155,11 @@ impl PlanBuilder<'_> {
 impl<'a> PlanBuilder<'a> {
     fn new(inventory: &'a Inventory, evidence: &'a Evidence, state: &SweepState) -> Self {
         let (Evidence { proof, gc, now, .. }, memory_cost) = (evidence, state.memory_cost);
-        let (pods, mut usage) = (inventory.pods.values(), Usage::default());
+        let (pods, newest, mut usage) = (inventory.pods.values(), newest(inventory, evidence), Usage::default());
         let (mut verdicts, mut candidates) = (Vec::with_capacity(pods.len()), Vec::with_capacity(pods.len()));
         for pod in pods {
-            let Assessment { verdict, candidates: its_candidates } = assess(pod, evidence, state);
+            let Assessment { verdict, candidates: its_candidates } =
+                assess(pod, newest.contains(&pod.name.uid), evidence, state);
             usage.add(&pod.name.namespace, Cost::new(pod, verdict.terms.age.is_some(), memory_cost));
             verdicts.push(verdict);
             candidates.extend(its_candidates.into_iter().map(Some));

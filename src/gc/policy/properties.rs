@@ -19,9 +19,9 @@ use super::verdict::{Decision, Reason, Verdict};
 use crate::config::{Config, Gc, Rule};
 use crate::contract::{ConsistentList, Evidence, Proof, Snapshot};
 use crate::model::{
-    ApiPod, ApiPods, Bytes, CAP, Container, ContainerState, Exit, ExpectedRecords, Inventory, Keep, Labels, List,
-    Measure, MemoryCost, MemoryLimit, Now, Origin, PerList, Percent, Phase, Pod, PodRef, PodUid, Pods, Reported,
-    Retention, Sandbox, SandboxId, SandboxState, Status, Statuses, Way,
+    ApiPod, ApiPods, Bytes, CAP, Container, ContainerState, DefaultRetention, Exit, ExpectedRecords, Inventory, Keep,
+    Labels, List, Measure, MemoryCost, MemoryLimit, Now, Origin, PerList, Percent, Phase, Pod, PodRef, PodUid, Pods,
+    Reported, Retention, Sandbox, SandboxId, SandboxState, Status, Statuses, Way,
 };
 
 const CASES: u64 = 30_000;
@@ -163,11 +163,17 @@ impl Case {
         let now = Now { wall, steady: Instant::now() + Duration::from_secs(1 << 20) };
         let mut random = Generator(Rng::with_seed(seed), now);
         let mut pods = Pods::default();
-        (0..random.0.usize(..9)).for_each(|number| random.add_pod(number, &mut pods));
+        // Only on a crowded node is a pod not among its namespace's ten newest.
+        let most = if seed.is_multiple_of(50) { 150 } else { 9 };
+        (0..random.0.usize(..most)).for_each(|number| random.add_pod(number, &mut pods));
         let bytes: PerList<u64> = pods.values().map(|pod| pod.bytes()).sum();
         let high = random.pick(&[5.0, 50.0, 100.0]);
         let gc = Gc {
-            retention: random.retention(),
+            retention: if random.0.bool() {
+                DefaultRetention::Auto
+            } else {
+                DefaultRetention::Exact(random.retention())
+            },
             failed_retention: random.0.bool().then(|| random.retention()),
             max_pod_retention: random.retention(),
             max_memory: MemoryLimit::Size(if random.rarely() { 3 } else { u64::MAX }),
@@ -342,7 +348,8 @@ impl Case {
         if self.rules(pod).any(|rule| rule.keep) {
             return;
         }
-        assert!(!self.retentions(pod).1.has_passed_at(self.age(pod)), "a pod past its retention must go");
+        let is_due = self.retentions(pod).1.has_passed_at(self.age(pod));
+        assert!(!is_due || self.is_spared(pod).1, "a pod past its retention must go");
         assert!(!self.given.half_removed.contains(&pod.name.uid), "a half removed pod must go");
         for &list in List::VARIANTS.iter().filter(|&&list| pod.bytes()[list] > 0) {
             let low = self.gc.low_watermark.bytes();
@@ -387,7 +394,7 @@ impl Case {
 
     /// The shortest and the longest that the pod could have, whether it succeeded or failed.
     fn retentions(&self, pod: &Pod) -> (Retention, Retention) {
-        let defaults = [Some(self.gc.retention), self.gc.failed_retention];
+        let defaults = [Some(self.gc.retention.length()), self.gc.failed_retention];
         let possible: Vec<Retention> = match self.rules(pod).next() {
             Some(first) if self.labels(pod).is_some() => first.retention.into_iter().collect(),
             _ => self.rules(pod).map(|rule| rule.retention).chain(defaults).flatten().collect(),
@@ -398,6 +405,24 @@ impl Case {
             _ => settings,
         });
         (own.clone().min().unwrap(), own.max().unwrap())
+    }
+
+    /// Whether `auto` is sure to keep the pod past its retention, and whether it may.
+    fn is_spared(&self, pod: &Pod) -> (bool, bool) {
+        let has_finished = |other: &&Arc<Pod>| {
+            other.name.namespace == pod.name.namespace
+                && !self.is_deleted(other)
+                && self.objection(other).is_none_or(|why| why == "its logs would go")
+        };
+        let ages = self.inventory.pods.values().filter(has_finished).map(|other| self.age(other));
+        let (newer, as_new) =
+            (ages.clone().filter(|&age| age < self.age(pod)).count(), ages.filter(|&age| age <= self.age(pod)).count());
+        let asked = self.api(pod).and_then(|api| api.retention).filter(|_| self.gc.max_pod_retention > Retention::ZERO);
+        let may = self.gc.retention == DefaultRetention::Auto
+            && asked.is_none_or(|asked| asked > self.gc.max_pod_retention.max(self.gc.retention.length()))
+            && (self.rules(pod).next().is_none() || self.labels(pod).is_none());
+        let is_sure = may && self.rules(pod).next().is_none() && self.gc.failed_retention.is_none();
+        (is_sure && as_new <= 10, may && newer < 10)
     }
 
     fn check_rules(&self, pod: &Pod, age: Duration, reason: Reason) {
@@ -413,7 +438,7 @@ impl Case {
         let early = (latched || largest > self.gc.high_watermark.bytes()) && age >= floor;
         let short_of_memory = self.gc.max_memory == MemoryLimit::Size(3) && age >= self.gc.min_age;
         let allowed = match reason {
-            Reason::Retention => due,
+            Reason::Retention => due && !self.is_spared(pod).0,
             Reason::Pressure => early,
             Reason::Superseded => due || early || short_of_memory,
             Reason::Memory => short_of_memory,

@@ -1,5 +1,6 @@
 //! The product on the simulated node, which needs no root.
 
+mod auto_retention;
 mod collection;
 mod config;
 mod daemon;

@@ -163,7 +163,7 @@ fn top_sums_every_namespace_over_the_nodes_and_outlasts_a_restart_of_the_agents(
     }
     let top = fleet.plugin("top").ok();
     assert!(top.stdout.lines().nth(1).unwrap().starts_with("web "), "{top:?}");
-    assert_eq!(row(&top, "web"), "web 3 4.0 MiB n1 (6%) 0 0 - -");
+    assert_eq!(row(&top, "web"), "web 3 0 4.0 MiB n1 (6%) 0 0 - -");
     // On each node two pods went at 48 hours, and one at two.
     assert!(row(&top, "batch").ends_with(" n1 (0%) 4 2 32h 2h"), "{top:?}");
     assert_eq!(fleet.plugin("top -o json").ok().json()["namespaces"].as_array().unwrap().len(), 32);

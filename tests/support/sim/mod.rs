@@ -30,7 +30,16 @@ pub struct Sim {
 }
 
 impl Sim {
+    /// Its retention is exactly 24 hours, so that a single old pod is due.
     pub fn new(flavor: Flavor) -> Self {
+        let sim = Self::with_defaults(flavor);
+        std::fs::write(sim.path("exact.toml"), "gc.retention = '24h'").unwrap();
+        let long_ago = std::time::SystemTime::now() - std::time::Duration::from_hours(1);
+        std::fs::File::open(sim.path("exact.toml")).unwrap().set_modified(long_ago).unwrap();
+        sim
+    }
+
+    pub fn with_defaults(flavor: Flavor) -> Self {
         let (dir, world) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new(World::new(flavor))));
         let sim = Self { dir, api: api::Server::start(world.clone()), world, runtime: Mutex::default() };
         std::fs::write(sim.path("kubeconfig"), sim.api.kubeconfig()).unwrap();
@@ -92,6 +101,7 @@ impl Sim {
             // It asks the daemon there.
             command.arg("--set=metrics.listen=127.0.0.1:0");
         }
+        command.args(self.path("exact.toml").exists().then_some("--config=exact.toml"));
         command.args(["--config", "config.toml"]).args(arguments.split_whitespace());
         command
     }
