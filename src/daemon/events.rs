@@ -68,8 +68,8 @@ pub struct TenantEvents {
 
 impl TenantEvents {
     pub fn note(&mut self, outcome: &Outcome) {
-        if outcome.removed_early() && self.connector.is_some() {
-            self.queue.add(&outcome.pod.namespace, outcome.run.clone(), outcome.reason, outcome.age, Instant::now());
+        if self.connector.is_some() {
+            self.queue.add(outcome, Instant::now());
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::policy::Reason;
+use super::sweep::Outcome;
 use crate::backoff::jitter;
 use crate::cluster::{Connector, refused_with};
 use crate::model::{PodRef, Run};
@@ -31,6 +32,8 @@ pub struct PendingEvent {
     /// The pods that each run has lost, in the order of their first losses.
     runs: Vec<(Run, usize)>,
     youngest: Duration,
+    /// How many of the pods had been kept.
+    kept: usize,
     /// How many collected pods lost their logs.
     logs: usize,
     since: Instant,
@@ -49,26 +52,17 @@ struct Queue {
 }
 
 impl EventQueue {
-    pub fn add(&self, namespace: &str, run: Option<Run>, reason: Reason, youngest: Duration, since: Instant) {
-        self.put_back(PendingEvent {
-            namespace: namespace.into(),
-            pods: [(reason, 1)].into(),
-            runs: Vec::from_iter(run.map(|run| (run, 1))),
-            youngest,
-            logs: 0,
-            since,
-        });
+    /// Counts the pod if it went early.
+    pub fn add(&self, outcome: &Outcome, since: Instant) {
+        if outcome.removed_early() {
+            let event =
+                PendingEvent::of_a_pod(&outcome.pod.namespace, outcome.run.clone(), outcome.reason, outcome.age, since);
+            self.put_back(PendingEvent { kept: outcome.was_kept.into(), ..event });
+        }
     }
 
     pub fn add_log(&self, namespace: &str, since: Instant) {
-        self.put_back(PendingEvent {
-            namespace: namespace.into(),
-            pods: [].into(),
-            runs: Vec::new(),
-            youngest: Duration::MAX,
-            logs: 1,
-            since,
-        });
+        self.put_back(PendingEvent { logs: 1, ..PendingEvent::new(namespace, since) });
     }
 
     pub fn put_back(&self, event: PendingEvent) {
@@ -77,6 +71,7 @@ impl EventQueue {
             event.pods.into_iter().for_each(|(reason, pods)| *waiting.pods.entry(reason).or_default() += pods);
             event.runs.into_iter().for_each(|(run, pods)| waiting.count_for(run, pods));
             waiting.youngest = waiting.youngest.min(event.youngest);
+            waiting.kept += event.kept;
             waiting.logs += event.logs;
             waiting.since = waiting.since.min(event.since);
         } else if queue.waiting.len() < MOST_WAITING {
@@ -117,6 +112,16 @@ impl EventQueue {
 }
 
 impl PendingEvent {
+    fn new(namespace: &str, since: Instant) -> Self {
+        let (pods, runs, kept, logs) = Default::default();
+        Self { namespace: namespace.into(), pods, runs, youngest: Duration::MAX, kept, logs, since }
+    }
+
+    fn of_a_pod(namespace: &str, run: Option<Run>, reason: Reason, youngest: Duration, since: Instant) -> Self {
+        let runs = Vec::from_iter(run.map(|run| (run, 1)));
+        Self { pods: [(reason, 1)].into(), runs, youngest, ..Self::new(namespace, since) }
+    }
+
     fn total(&self) -> usize {
         self.pods.values().sum::<usize>() + self.logs
     }
@@ -153,13 +158,21 @@ impl PendingEvent {
         }
         let named = runs.iter().take(RUNS_NAMED).map(|(run, pods)| format!("{run} ({})", count(*pods, "pod")));
         sentences.extend(named.reduce(|all, run| format!("{all}, {run}")).map(|all| format!("Most were of {all}.")));
-        sentences.push(format!(
-            "`kubectl bilgepump keep -n {} {} --for 3d` makes what is left of it go last. An operator may still read a \
-             log with `bilgepump logs`. The namespace that holds the most on a node pays first, so delete finished pods \
-             that you do not need, and archive logs that you do.",
-            self.namespace,
-            runs.first().map_or("POD".to_owned(), |(run, _)| run.to_string()),
-        ));
+        sentences.push(match self.kept {
+            0 => format!(
+                "`kubectl bilgepump keep -n {} {} --for 3d` makes what is left of it go last.",
+                self.namespace,
+                runs.first().map_or("POD".to_owned(), |(run, _)| run.to_string()),
+            ),
+            kept => {
+                format!("{} had been kept, and went last; only an operator's rule can do more.", count(kept, "pod"))
+            }
+        });
+        sentences.push(
+            "An operator may still read a log with `bilgepump logs`. The namespace that holds the most on a node pays \
+             first, so delete finished pods that you do not need, and archive logs that you do."
+                .into(),
+        );
         sentences.join(" ")
     }
 }
@@ -224,10 +237,10 @@ mod tests {
     #[test]
     fn removals_in_the_quiet_time_and_those_of_a_failed_post_go_into_the_next_event() {
         let (queue, start) = (EventQueue::default(), Instant::now());
-        queue.add("ci", None, Reason::Pressure, 3 * MINUTE, start);
+        queue.put_back(PendingEvent::of_a_pod("ci", None, Reason::Pressure, 3 * MINUTE, start));
         let failed = queue.take_due(start).remove(0);
-        queue.add("ci", None, Reason::Memory, 9 * MINUTE, start);
-        queue.add("ci", None, Reason::Pressure, 8 * MINUTE, start);
+        queue.put_back(PendingEvent::of_a_pod("ci", None, Reason::Memory, 9 * MINUTE, start));
+        queue.put_back(PendingEvent::of_a_pod("ci", None, Reason::Pressure, 8 * MINUTE, start));
         queue.put_back(failed);
         assert!(queue.take_due(start + 9 * MINUTE).is_empty());
         let message = queue.take_due(start + QUIET)[0].message("n1");
@@ -241,7 +254,7 @@ mod tests {
         let (queue, start) = (EventQueue::default(), Instant::now());
         for number in 0..5000 {
             let run = if number > 4000 && number % 20 == 0 { "pr/ci".to_owned() } else { format!("job/j{number}") };
-            queue.add("ci", Run::parse(&run), Reason::Count, MINUTE, start);
+            queue.put_back(PendingEvent::of_a_pod("ci", Run::parse(&run), Reason::Count, MINUTE, start));
         }
         let event = queue.take_due(start).remove(0);
         let message = event.message("n1");
@@ -257,7 +270,7 @@ mod tests {
         for minute in 0..1000 {
             let now = start + minute * MINUTE;
             for team in (0..50).filter(|_| minute < 500) {
-                queue.add(&format!("team-{team}"), None, Reason::Count, MINUTE, now);
+                queue.put_back(PendingEvent::of_a_pod(&format!("team-{team}"), None, Reason::Count, MINUTE, now));
             }
             for event in queue.take_due(now) {
                 pods += event.total();

@@ -130,9 +130,7 @@ impl<'a> Rounds<'a> {
     fn note(&mut self, outcome: Outcome) -> Option<String> {
         self.bar.inc(outcome.records() as u64);
         self.left = self.left.less(outcome.freed);
-        if outcome.removed_early() {
-            self.events.add(&outcome.pod.namespace, outcome.run.clone(), outcome.reason, outcome.age, Instant::now());
-        }
+        self.events.add(&outcome, Instant::now());
         let timed_out = matches!(&outcome.end, End::Failed(error) if error.kind == ErrorKind::Timeout);
         self.timeouts_in_a_row = if timed_out { self.timeouts_in_a_row + 1 } else { 0 };
         let stop = match &outcome.end {

@@ -41,6 +41,10 @@ impl Candidate {
         self.removable.ground() != Ground::Superseded
     }
 
+    pub fn is_being_deleted(&self) -> bool {
+        self.removable.api_pod().is_some_and(|api| api.deletion_grace_seconds.is_some())
+    }
+
     pub fn age(&self) -> Duration {
         self.removable.age()
     }

@@ -27,7 +27,7 @@ pub struct Need {
 }
 
 /// A candidate that could help with a need.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offer {
     /// Among the candidates, which are in order of rank.
     pub position: usize,
@@ -71,8 +71,13 @@ pub fn fair_order<'a>(offers: impl Iterator<Item = (&'a Interned, Offer)>, usage
         if held > fair_share { &mut above_share } else { &mut within_share }.push(offer);
     }
 
-    // A loss must buy something. Those within their share must do so by themselves.
+    // A loss must buy something. Those within their share must do so by themselves, and so must thin pods.
     let buys = |offers: &[Offer]| total <= target || offers.iter().map(|offer| offer.cost).sum::<u64>() >= need.headway;
+    let thin = above_share.iter().chain(&within_share).map(|offer| offer.cost).max().unwrap_or(0) / THIN;
+    let of_the_thin = above_share.iter().chain(&within_share).filter(|offer| offer.cost <= thin);
+    if !buys(&Vec::from_iter(of_the_thin.copied())) {
+        [&mut above_share, &mut within_share].into_iter().for_each(|offers| offers.retain(|offer| offer.cost > thin));
+    }
     let mut chosen = above_share;
     if buys(&within_share) {
         chosen.append(&mut within_share);

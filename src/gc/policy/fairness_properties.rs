@@ -66,6 +66,14 @@ impl Case {
             live.bytes[list] = random.u64(CAP * 8 / 10..CAP * 21 / 20);
             pods.truncate(random.usize(..12));
             pods.push(live);
+            // Others come and go meanwhile, large enough to make headway by themselves.
+            let is_being_deleted = random.bool();
+            for _ in 0..random.choice([0, 3]).unwrap() {
+                let mut pod =
+                    TestPod { ended: Some(2 * MINUTE), is_being_deleted, ..TestPod::new(pods.len(), "passing") };
+                pod.bytes[list] = 250_000;
+                pods.push(pod);
+            }
         }
         let first = pods.last().map_or(0, |pod| pod.number + 1);
         let to_start = first..first + random.choice([0, 0, 3, 18]).unwrap();
@@ -173,6 +181,8 @@ impl Case {
         let is_down =
             |left: &[TestPod]| matches!(self.budget, Budget::List(_)) && self.total(left) - self.incoming() > CAP;
         let can_be_rescued = self.total(&self.pods) - self.incoming() - self.total(Self::takeable(&self.pods)) <= CAP;
+        let stays = |pod: &&TestPod| plan.removals.iter().all(|removal| removal.pod().uid != pod.uid());
+        let is_reached = self.total(self.pods.iter().filter(stays)) <= self.target;
         // What each pod that went early freed, and whether its namespace was within its share.
         let mut payments = Vec::new();
         for removal in plan.removals.iter() {
@@ -181,9 +191,18 @@ impl Case {
                 let largest = Self::takeable(&left).map(|pod| self.cost(pod)).max().unwrap();
                 assert!(self.cost(&left[position]) * 6 > largest * 5, "over the cap, the most bytes per call go first");
                 tested.insert("over the cap");
+            } else if removal.reason.is_early() && left[position].is_being_deleted {
+                assert!(payments.is_empty(), "a pod that is being deleted goes before any that is a loss");
+                tested.insert("being deleted");
             } else if removal.reason.is_early() {
                 assert_eq!(removal.reason, self.budget.reason());
-                self.check_early(&left[position], &left, start.get_or_insert_with(|| left.clone()), &mut tested);
+                self.check_early(
+                    &left[position],
+                    &left,
+                    start.get_or_insert_with(|| left.clone()),
+                    is_reached,
+                    &mut tested,
+                );
                 let share = self.fair_share(start.as_ref().unwrap());
                 payments.push((self.cost(&left[position]), self.holdings(&left)[left[position].namespace] <= share));
             } else {
@@ -199,6 +218,9 @@ impl Case {
         if size > self.target && !cleared {
             let buys = |freed: u64| freed == 0 || freed >= self.headway();
             assert!(buys(freed(true)) && buys(freed(true) + freed(false)), "a loss must buy something");
+            let largest = payments.iter().map(|it| it.0).max().unwrap_or(0);
+            let thin = payments.iter().map(|it| it.0).filter(|cost| cost * 10 <= largest);
+            assert!(buys(thin.sum()), "thin pods do not go on the strength of far larger ones");
             assert!(
                 freed(true) == 0 || !is_down(&left),
                 "over the cap, a bystander pays only if kubelet can then list"
@@ -221,7 +243,14 @@ impl Case {
     }
 
     /// `start` is what was left when the first pod went early, and `left` what is left as this one goes.
-    fn check_early(&self, pod: &TestPod, left: &[TestPod], start: &[TestPod], tested: &mut BTreeSet<&'static str>) {
+    fn check_early(
+        &self,
+        pod: &TestPod,
+        left: &[TestPod],
+        start: &[TestPod],
+        is_reached: bool,
+        tested: &mut BTreeSet<&'static str>,
+    ) {
         let (size, holdings, share) = (self.total(left), self.holdings(left), self.fair_share(start));
         let held = holdings[pod.namespace];
         assert!(size > self.target, "nothing goes early once the target is met");
@@ -233,11 +262,14 @@ impl Case {
             assert!(self.is_critical(size), "a namespace within its share loses nothing, short of the cap");
             tested.insert("within its share");
         }
+        // If the goal is out of reach, a pod may be spared for being thin beside any namespace's.
+        let largest = Self::takeable(start).map(|pod| self.cost(pod)).max().unwrap_or(0);
+        let is_spared = |other: &TestPod| !is_reached && self.cost(other) * 10 <= largest;
         for (other, _) in holdings.iter().filter(|&(_, &more)| more > held) {
-            assert!(self.payers(left, other).is_empty(), "{other} holds more, and should pay first");
+            assert!(self.payers(left, other).into_iter().all(is_spared), "{other} holds more, and should pay first");
             tested.insert("another holds more");
         }
-        for other in self.payers(left, pod.namespace) {
+        for other in self.payers(left, pod.namespace).into_iter().filter(|other| !is_spared(other)) {
             assert!(rank(pod) <= rank(other), "succeeded before failed, oldest first, and those that ask go last");
         }
         // There is then no time to wait for a better one.
@@ -268,6 +300,7 @@ fn the_namespace_that_holds_the_most_pays_first_and_no_more_than_is_needed() {
         Vec::from_iter(tested),
         [
             "another holds more",
+            "being deleted",
             "burst",
             "over the cap",
             "spared",

@@ -19,12 +19,13 @@ pub struct TestPod {
     pub ended: Option<Duration>,
     pub failed: bool,
     pub asks_for: Option<Retention>,
+    pub is_being_deleted: bool,
 }
 
 impl TestPod {
     pub fn new(number: usize, namespace: &'static str) -> Self {
         let bytes = Bytes { containers: 750, sandboxes: 660 };
-        Self { number, namespace, bytes, ended: None, failed: false, asks_for: None }
+        Self { number, namespace, bytes, ended: None, failed: false, asks_for: None, is_being_deleted: false }
     }
 
     pub fn uid(&self) -> PodUid {
@@ -67,7 +68,8 @@ impl TestPod {
         };
         let pod = Pod { name, containers: vec![container.into()], sandboxes: vec![sandbox.into()], complete: true };
         pods.insert(uid, pod.into());
-        ApiPod { phase, retention: self.asks_for, ..ApiPod::default() }
+        let deletion_grace_seconds = self.is_being_deleted.then_some(0);
+        ApiPod { phase, retention: self.asks_for, deletion_grace_seconds, ..ApiPod::default() }
     }
 }
 

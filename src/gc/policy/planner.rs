@@ -214,10 +214,11 @@ impl<'a> PlanBuilder<'a> {
         self.meet(need, 0..self.candidates.len());
     }
 
-    /// Takes candidates at these positions until the need is met. What is due or superseded is no loss
-    /// to a tenant, and goes first.
+    /// Takes candidates at these positions until the need is met. What is due, superseded or being deleted is no loss
+    /// to a tenant, so it goes first, and is no part of the headway that others' losses must make.
     fn meet(&mut self, need: Need, positions: impl Iterator<Item = usize> + Clone) {
-        let is_no_loss = |c: &Candidate| c.due.is_some() || (!c.is_whole_pod() && c.age() >= need.min_age);
+        let is_no_loss =
+            |c: &Candidate| c.due.is_some() || ((!c.is_whole_pod() || c.is_being_deleted()) && c.age() >= need.min_age);
         for position in positions.clone() {
             if self.is_met(need) {
                 return;

@@ -42,6 +42,8 @@ pub struct Outcome {
     pub first_reason: Reason,
     /// How long before the plan the pod had ended. Zero for superseded records.
     pub age: Duration,
+    /// Whether its owner had run `keep` on it.
+    pub was_kept: bool,
     pub removed: PerList<usize>,
     pub freed: Bytes,
     pub end: End,
@@ -96,6 +98,7 @@ pub async fn remove_pod(removal: Removal, on: SweptNode, permit: Permit) -> Outc
         reason: removal.reason,
         first_reason: removal.reason,
         age: removal.terms.age.unwrap_or_default(),
+        was_kept: removable.api_pod().is_some_and(|api| api.retention_is_at_least),
         removed: PerList::default(),
         freed: Bytes::default(),
         end: End::Done,

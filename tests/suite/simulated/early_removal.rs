@@ -94,3 +94,37 @@ fn a_sweep_tells_tenants_and_a_namespace_that_refuses_does_no_harm() {
         assert!(messages(&sim, "ci")[0].contains(part), "{part}");
     }
 }
+
+fn keep(sim: &Sim, pod: &str) {
+    ["bilgepump/retention", "bilgepump/retention-at-least"].iter().for_each(|key| sim.world().annotate(pod, key, "3d"));
+}
+
+#[test]
+fn on_a_node_that_a_rule_keeps_full_no_pod_goes_on_the_strength_of_larger_ones_that_pass_through() {
+    // Beside pods that are being deleted, it need not even be thin.
+    for (namespace, are_being_deleted, sandbox_padding) in
+        [("ci", false, 0), ("tenant", false, 0), ("ci", true, 50_000)]
+    {
+        let sim = Sim::with_defaults(CRI_O);
+        sim.configure("gc.rules = [{namespace = 'audit', keep = true}]");
+        sim.world().add_many("audited", 15, Pod { namespace: "audit", sandbox_padding: 1 << 20, ..Pod::old() });
+        sim.world().add("kept", Pod { namespace: "tenant", sandbox_padding, ..Pod::young() });
+        keep(&sim, "kept");
+        for name in ["fat-0", "fat-1", "fat-2"] {
+            sim.world().add(name, Pod { namespace, sandbox_padding: 250_000, ..Pod::young() });
+            are_being_deleted.then(|| sim.world().begin_deleting(name));
+        }
+        sim.bilgepump("sweep").ok().says("Removed 3 pods");
+        assert!(sim.world().names().contains(&"kept".into()));
+    }
+}
+
+#[test]
+fn a_tenant_whose_kept_pod_had_to_go_is_not_told_to_keep_it() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add("kept", Pod::young());
+    keep(&sim, "kept");
+    sim.bilgepump("sweep --set gc.max_finished_pods=0").ok();
+    let told = messages(&sim, "batch").remove(0);
+    assert!(told.contains("1 pod had been kept") && !told.contains("bilgepump keep"), "{told}");
+}
