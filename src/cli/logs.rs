@@ -113,6 +113,9 @@ impl Request {
     /// The last attempt of each container that is asked for.
     fn containers<'a>(&self, pod: &'a LoggedPod, name: PodName<'_>) -> Result<Vec<&'a Attempt>> {
         let all = pod.last_attempts();
+        if let Some(when) = pod.logs_deleted_at.filter(|_| all.is_empty()) {
+            bail!("the daemon deleted the logs of {name} at {when:.0}, because their disk was short");
+        }
         ensure!(!all.is_empty(), "no container of {name} was collected, and none has a log file");
         let wanted = self.container.as_deref().or(pod.default_container.as_deref());
         if self.all_containers || (wanted.is_none() && all.len() == 1) {

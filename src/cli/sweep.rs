@@ -24,7 +24,7 @@ pub async fn run(sources: Sources, give_up: Vec<String>, access: Access, out: &m
     let (request, mut collector) = (Request { sources, pause, give_up }, Collector::new(access.clone()));
     let Swept { mut summary, config, pass } = sweep_once(&request, &mut collector, &access, interrupt, &bar).await?;
     if summary.dry_run {
-        let logs = LogPreview::after(&pass.plan, &access, &config).await;
+        let logs = LogPreview::after(&pass, &access, &config).await;
         let logs = logs.inspect_err(|error| summary.problems.push(format!("cannot tell which logs would go: {error}")));
         dry_run::print(&pass, &logs.unwrap_or_default(), &summary, out)?;
     } else if out.wants_json() {

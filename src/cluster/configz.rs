@@ -21,6 +21,7 @@ struct Reply {
 struct WireEviction {
     eviction_hard: Option<BTreeMap<String, String>>,
     eviction_soft: Option<BTreeMap<String, String>>,
+    eviction_minimum_reclaim: Option<BTreeMap<String, String>>,
 }
 
 /// Sends the pod's token to `kubelet`, whose certificate is as a rule its own and proves nothing. So the caller
@@ -29,6 +30,9 @@ pub async fn configz(kubelet: SocketAddr) -> Result<Thresholds> {
     let mut config = kube::Config::incluster().context("cannot use the pod's service account")?;
     (config.cluster_url, config.accept_invalid_certs) = (format!("https://{kubelet}").parse()?, true);
     let (client, request) = (transport::client(&config, None)?, http::Request::get("/configz").body(Vec::new())?);
-    let WireEviction { eviction_hard, eviction_soft } = answered(client.request::<Reply>(request)).await?.kubeletconfig;
-    Ok(eviction_hard.into_iter().chain(eviction_soft).flatten().collect())
+    let set = answered(client.request::<Reply>(request)).await?.kubeletconfig;
+    Ok(Thresholds {
+        evicts_below: set.eviction_hard.into_iter().chain(set.eviction_soft).flatten().collect(),
+        minimum_reclaim: set.eviction_minimum_reclaim.unwrap_or_default(),
+    })
 }

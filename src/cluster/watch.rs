@@ -86,6 +86,10 @@ pub struct CurrentPods {
 }
 
 impl CurrentPods {
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        self.cache.borrow().snapshot.clone()
+    }
+
     pub fn get(&self, uid: &PodUid) -> Option<ArcIntern<ApiPod>> {
         self.cache.borrow().snapshot.as_ref()?.pods.get(uid).cloned()
     }

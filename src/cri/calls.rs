@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::decode;
 use super::error::{Error, ErrorKind};
 use super::runtime::Runtime;
-use crate::model::{Condition, ContainerId, ContainerStatus, Origin, SandboxId, SandboxState, Space};
+use crate::model::{Condition, ContainerId, ContainerStatus, Origin, SandboxId, SandboxState, Space, Storage};
 
 impl Runtime {
     /// `None` if the container is gone.
@@ -68,13 +68,15 @@ impl Runtime {
         Ok(loaded.map(|loaded| loaded["Networks"].as_array().into_iter().flatten().filter_map(source).collect()))
     }
 
-    /// A folder on the filesystem that kubelet calls imagefs.
-    pub async fn image_folder(&self) -> Result<PathBuf, Error> {
+    /// Folders on the filesystems that kubelet calls imagefs and containerfs.
+    pub async fn storage(&self) -> Result<Storage, Error> {
         const CALL: &str = "ImageFsInfo";
         let mut client = v1::image_service_client::ImageServiceClient::new(self.channel.clone());
         let reply = self.within(self.limits.quick(), CALL, client.image_fs_info(v1::ImageFsInfoRequest {})).await?;
-        let first = reply.into_inner().image_filesystems.into_iter().find_map(|filesystem| filesystem.fs_id);
-        Ok(self.required(CALL, first)?.mountpoint.into())
+        let first = |all: Vec<v1::FilesystemUsage>| Some(all.into_iter().find_map(|it| it.fs_id)?.mountpoint.into());
+        let reply = reply.into_inner();
+        let images: PathBuf = self.required(CALL, first(reply.image_filesystems))?;
+        Ok(Storage { layers: first(reply.container_filesystems).unwrap_or(images.clone()), images })
     }
 
     /// What each container has written outside its volumes, as the runtime last measured it.

@@ -15,6 +15,7 @@ use super::restore::name_pods_that_came_back;
 use super::schedule::{Event, Findings, Headroom, Schedule};
 use crate::cluster::{Activity, PodSource, PodWatcher};
 use crate::config::{Config, ProofMode};
+use crate::gc::logs::LastPass;
 use crate::gc::sweep::Sweeper;
 use crate::gc::{Collector, Pass, Relist};
 use crate::model::{Keep, OwnPod};
@@ -31,6 +32,8 @@ pub struct Collection {
     pods: PodWatcher,
     sweeper: Sweeper,
     report: Reporter,
+    /// For the loop that deletes logs.
+    last_pass: watch::Sender<Option<LastPass>>,
     /// The watch's totals, as far as a pass or the schedule has taken them in.
     activity: Activity,
     /// How many lists of pods had come when the journal was last compared with them.
@@ -38,7 +41,12 @@ pub struct Collection {
 }
 
 impl Collection {
-    pub fn new(access: Access, settings: Settings, report: Reporter) -> Self {
+    pub fn new(
+        access: Access,
+        settings: Settings,
+        report: Reporter,
+        last_pass: watch::Sender<Option<LastPass>>,
+    ) -> Self {
         Self {
             settings,
             collector: Collector::new(access.clone()),
@@ -46,6 +54,7 @@ impl Collection {
             pods: PodWatcher::default(),
             sweeper: Sweeper::default(),
             report,
+            last_pass,
             activity: Activity::default(),
             compared: None,
         }
@@ -138,6 +147,7 @@ impl Collection {
             Err(error) => {
                 if self.collector.has_wrong_runtime() {
                     self.sweeper.cancel();
+                    self.last_pass.send_replace(None);
                 }
                 self.report.no_runtime(causes(error.as_ref()));
                 Event::Failed
@@ -146,6 +156,7 @@ impl Collection {
     }
 
     fn act(&mut self, pass: &Pass, config: &Config, took: Duration, awaits_proof: bool) {
+        self.last_pass.send_replace(Some(LastPass::new(pass, self.pods.current())));
         self.report.pass(pass, config, took);
         self.report.forget_settled_removals(pass, &self.sweeper);
         self.report.api_problem(self.pods.problem());

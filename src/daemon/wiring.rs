@@ -49,11 +49,12 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
     let (ready, readiness) = watch::channel(Err("the first pass has not finished".to_owned()));
     let node = NodeMetrics::register(&mut metrics);
     let tenants = EventQueue::default();
-    let mut log_deleter = LogDeleter::new(&mut metrics, errors.clone(), tenants.clone());
+    let last_pass = watch::Sender::default();
+    let mut log_deleter = LogDeleter::new(&mut metrics, errors.clone(), tenants.clone(), last_pass.subscribe());
     let report = Reporter::new(&mut metrics, node.clone(), errors.clone(), ready, Events::new(access.clone()), tenants);
     let node_condition = node_condition::run(access.clone(), settings.clone(), report.node_condition(), errors.clone());
     let namespaces = report.namespaces.page.subscribe();
-    let mut collection = Collection::new(access.clone(), settings.clone(), report);
+    let mut collection = Collection::new(access.clone(), settings.clone(), report, last_pass);
     let (turns, next_turn) = mpsc::channel(1);
     let orders =
         Orders { sources, settings: settings.clone(), access: access.clone(), turns }.run(collection.own_pod());

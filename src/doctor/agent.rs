@@ -90,7 +90,8 @@ pub fn log_disk(eviction: &Eviction) -> Result<Finding> {
     let folder = eviction.folder.display();
     let disk = disk_of(&eviction.folder).with_context(|| folder.to_string())?;
     let code = match eviction.assumed {
-        _ if disk.read_only && !eviction.min_free(disk).is_zero() => Code::LogDiskReadOnly,
+        _ if disk.read_only && !eviction.level(disk, false).min_free.is_zero() => Code::LogDiskReadOnly,
+        _ if !eviction.lacking(disk).is_zero() => Code::LogDiskShort,
         Some(_) => Code::EvictionAssumed,
         None => Code::LogDiskOk,
     };

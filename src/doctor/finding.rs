@@ -131,6 +131,7 @@ codes! {
     DaemonStalled, Failure, "Look for a disk or a mount that has stalled, or a daemon that is stopped or starved.";
     DaemonUnknown, Unknown, "Start the daemon. If it runs on another port, name that with --set metrics.listen=PORT.";
     LogDiskOk, Ok;
+    LogDiskShort, Warning, "Live pods suffer if it gets much fuller. `bilgepump sweep --dry-run` lists any logs that can still go. Otherwise find what fills it, or enlarge it.";
     LogDiskReadOnly, Warning, "Mount the folder writable, or add it to the unit's ReadWritePaths.";
     EvictionAssumed, Unknown, "Allow the agent's pod `get nodes/configz`, which kubelet honours from 1.33. Or set gc.log_min_free to two points above kubelet's threshold.";
     LogDiskUnknown, Unknown, "Name kubelet's podLogsDir in kubelet.pod_logs_dir.";

@@ -152,15 +152,20 @@ impl Kubelet {
         set.unwrap_or_else(|| "/var/log/pods".into())
     }
 
-    /// Hard and soft. A flag replaces all that the files say of its kind.
+    /// A flag replaces all that the files say of its kind.
     pub fn eviction(&self) -> Result<Thresholds> {
-        let (settings, mut thresholds) = (self.settings()?, Thresholds::new());
-        for (flag, set) in [("eviction-hard", &settings.eviction_hard), ("eviction-soft", &settings.eviction_soft)] {
-            let given = self.flag_values(flag).flat_map(|pairs| pairs.split(',')).filter_map(|it| it.split_once('<'));
-            let given: BTreeMap<_, _> = given.map(|(signal, at)| (signal.trim().into(), at.trim().into())).collect();
-            thresholds.extend(if self.flag(flag).is_some() { given } else { set.clone().unwrap_or_default() });
-        }
-        Ok(thresholds)
+        let read = |flag: &str, sign: char, set: &Option<BTreeMap<String, String>>| {
+            let given = self.flag_values(flag).flat_map(|pairs| pairs.split(',')).filter_map(|it| it.split_once(sign));
+            let given = given.map(|(signal, amount)| (signal.trim().into(), amount.trim().into())).collect();
+            if self.flag(flag).is_some() { given } else { set.clone().unwrap_or_default() }
+        };
+        let set = self.settings()?;
+        let (hard, soft) =
+            (read("eviction-hard", '<', &set.eviction_hard), read("eviction-soft", '<', &set.eviction_soft));
+        Ok(Thresholds {
+            evicts_below: hard.into_iter().chain(soft).collect(),
+            minimum_reclaim: read("eviction-minimum-reclaim", '=', &set.eviction_minimum_reclaim),
+        })
     }
 
     pub fn root_dir(&self) -> PathBuf {

@@ -23,6 +23,8 @@ pub struct Settings {
     pub cpu_manager_policy: Option<String>,
     #[serde(rename = "evictionhard")]
     pub eviction_hard: Option<BTreeMap<String, String>>,
+    #[serde(rename = "evictionminimumreclaim")]
+    pub eviction_minimum_reclaim: Option<BTreeMap<String, String>>,
     #[serde(rename = "evictionsoft")]
     pub eviction_soft: Option<BTreeMap<String, String>>,
     #[serde(rename = "featuregates")]
@@ -44,10 +46,11 @@ pub struct Settings {
 }
 
 /// The keys of [`Settings`]. The config file, unlike a drop-in, has to spell them exactly.
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "containerRuntimeEndpoint",
     "cpuManagerPolicy",
     "evictionHard",
+    "evictionMinimumReclaim",
     "evictionSoft",
     "featureGates",
     "maxPods",
@@ -66,9 +69,10 @@ impl Settings {
             yaml::merge_patch(&mut merged, layer.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect());
         };
         let mut layer = file.map(|file| read_layer(file, yaml::json_struct)).transpose()?.unwrap_or_default();
-        // The file's thresholds replace the defaults, unless it says otherwise. A drop-in's add to either.
+        // The default thresholds come with the file, whose own replace them unless it says otherwise. A drop-in's add.
         layer.retain(|_, value| !value.is_null());
-        if !layer.contains_key("evictionHard") || layer.get("mergeDefaultEvictionSettings") == Some(&true.into()) {
+        let merges = layer.get("mergeDefaultEvictionSettings") == Some(&true.into());
+        if file.is_some() && (merges || !layer.contains_key("evictionHard")) {
             add(Map::from_iter([("evictionHard".into(), Value::from_iter(DEFAULT_EVICTION))]));
         }
         layer.retain(|key, _| KEYS.contains(&key.as_str()));
@@ -141,6 +145,12 @@ mod tests {
         assert_eq!(gates("featureGates: {A: true}\nfeatureGates: {B: true}", &[]), r#"{"B": true}"#);
         let json = r#"{"featureGates": {"A": true}, "featureGates": {"B": true}}"#;
         assert_eq!(gates(json, &[]), r#"{"A": true, "B": true}"#);
+    }
+
+    #[test]
+    fn only_a_config_file_brings_the_default_thresholds() {
+        assert_eq!(read(b"", &[]).eviction_hard.unwrap().len(), DEFAULT_EVICTION.len());
+        assert_eq!(Settings::read(None, None).unwrap().eviction_hard, None);
     }
 
     #[test]

@@ -49,6 +49,14 @@ pub struct ApiPod {
 }
 
 impl ApiPod {
+    /// The widest is first.
+    pub fn runs(&self) -> Vec<Run> {
+        let mut runs = self.owner.as_ref().map(Owner::runs).unwrap_or_default();
+        runs.extend(self.labelled_runs.iter().cloned());
+        runs.sort();
+        runs
+    }
+
     /// Whether kubelet has yet to finish deleting it. Its last step sets the grace period to zero, after which only a
     /// finalizer keeps the object.
     pub fn is_being_deleted(&self) -> bool {
@@ -58,11 +66,7 @@ impl ApiPod {
 
 /// The widest is first. Of a pod that the API does not have, they are those that its sandbox's labels name.
 pub fn runs_of(pod: &Pod, api: Option<&ApiPod>) -> Vec<Run> {
-    let Some(api) = api else { return Run::all_of(None, |key| pod.sandboxes.last()?.labels.get(key)) };
-    let mut runs = api.owner.as_ref().map(Owner::runs).unwrap_or_default();
-    runs.extend(api.labelled_runs.iter().cloned());
-    runs.sort();
-    runs
+    api.map_or_else(|| Run::all_of(None, |key| pod.sandboxes.last()?.labels.get(key)), ApiPod::runs)
 }
 
 /// The agent's own pod, which alone can carry an order.

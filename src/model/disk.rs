@@ -1,13 +1,21 @@
 //! Filesystems, as kubelet's eviction counts them.
 
+use std::collections::BTreeMap;
 use std::ops::Add;
+use std::path::PathBuf;
 
 use super::percent::Percent;
 
-/// Kubelet's signals, each with the share or the quantity below which it evicts, as kubelet spells them.
-pub type Thresholds = Vec<(String, String)>;
+/// Kubelet's settings for eviction, as it spells them. Each is a signal with a share or a quantity.
+#[derive(Clone, Debug, Default)]
+pub struct Thresholds {
+    /// Hard and soft.
+    pub evicts_below: Vec<(String, String)>,
+    /// How much more it wants free, once it has been below a threshold.
+    pub minimum_reclaim: BTreeMap<String, String>,
+}
 
-/// Kubelet's `evictionHard` for its disks, unless its settings have one.
+/// Kubelet's `evictionHard` for its disks, if it has a config file that sets none.
 pub const DEFAULT_EVICTION: [(&str, &str); 4] = [
     ("nodefs.available", "10%"),
     ("nodefs.inodesFree", "5%"),
@@ -65,4 +73,11 @@ impl Disk {
     pub fn is_shared_with(self, other: Self) -> bool {
         self.size.bytes == other.size.bytes || self.free.bytes == other.free.bytes
     }
+}
+
+/// The runtime's folders. They are one, except under CRI-O's `imagestore`.
+pub struct Storage {
+    pub images: PathBuf,
+    /// The containers' writable ones.
+    pub layers: PathBuf,
 }

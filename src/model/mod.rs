@@ -26,7 +26,7 @@ pub use bilgepump_common::run::Run;
 pub use bilgepump_common::{CAP, CRITICAL};
 pub use cpuset::CpuSet;
 pub use default_retention::DefaultRetention;
-pub use disk::{DEFAULT_EVICTION, Disk, Space, Thresholds};
+pub use disk::{DEFAULT_EVICTION, Disk, Space, Storage, Thresholds};
 pub use ids::{ContainerId, PodRef, PodUid, RecordId, SandboxId};
 pub use interned::Interned;
 pub use inventory::{Inventory, Measure, Share, Way};

@@ -40,7 +40,7 @@ pub async fn check<'a>(
     deadline: Deadline,
 ) -> Result<Finding> {
     // A pod's own root is a writable layer.
-    let folder = if in_a_pod() { "/".into() } else { runtime.image_folder().await? };
+    let folder = if in_a_pod() { "/".into() } else { runtime.storage().await?.layers };
     let disk = deadline.bound_blocking(move || Ok(disk_of(&folder)?)).await?;
     let used = disk.size.less(disk.free);
     let by_inodes = percent(used.inodes, disk.size.inodes) > percent(used.bytes, disk.size.bytes);

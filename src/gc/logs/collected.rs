@@ -1,6 +1,6 @@
-//! The logs that may go: those of the pods that the journal shows collected, and that have not run since.
+//! The logs that may go. It starts from the folders on the disk, and the contract rules on each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
 
@@ -8,17 +8,23 @@ use jiff::Timestamp;
 
 use super::plan::PodLogs;
 use crate::config::{self, Config, Gc};
-use crate::contract::log_may_go;
-use crate::gc::journal::{Entry, Journal, Reader};
+use crate::contract::{Evidence, RemovableLogs, rule_on_logs};
+use crate::gc::journal::{Entry, Journal, Reader, RecordedReason};
 use crate::host::pod_log::LogRoot;
-use crate::model::{PodUid, Retention, Space};
+use crate::model::{ApiPod, Inventory, Phase, PodRef, PodUid, Retention, Space};
 
-/// A healthy disk can stay short for good, so this reads each line of the journal only once.
+/// A healthy disk can stay short for good, so this reads each line of the journal and measures each folder only once.
 #[derive(Default)]
 pub struct Collected {
     journal: Option<Reader>,
-    /// Each with the line that ended it, less its records.
-    pods: HashMap<PodUid, (PodLogs, Entry)>,
+    /// The line that ended each pod that has a folder, less its records.
+    lines: HashMap<PodUid, Line>,
+    pods: HashMap<PodUid, (PodLogs, RemovableLogs)>,
+}
+
+struct Line {
+    entry: Entry,
+    ended_at: Timestamp,
 }
 
 impl Collected {
@@ -26,63 +32,78 @@ impl Collected {
         self.pods.values().map(|(logs, _)| logs)
     }
 
-    /// Adds the pods that were collected since the last call.
+    /// Takes in the lines that have come since the last call.
     pub fn read_journal(&mut self, root: &LogRoot, config: &Config) -> io::Result<()> {
-        if self.journal.as_ref().is_none_or(Reader::is_outdated) {
-            *self = Self { journal: Some(Journal::new(config).open()?), pods: HashMap::new() };
-        }
-        let Some(mut journal) = self.journal.take() else { return Ok(()) };
+        let mut journal = match self.journal.take().filter(|journal| !journal.is_outdated()) {
+            Some(journal) => journal,
+            None => Journal::new(config).open()?,
+        };
         journal.read_on(|entry| {
-            if entry.ends_a_pod() {
-                self.add(root, entry, &config.gc);
+            if entry.ends_a_pod() && root.measure(&entry.pod, |_| true).is_ok_and(|space| !space.is_zero()) {
+                self.add(entry);
             }
         })?;
         self.journal = Some(journal);
         Ok(())
     }
 
-    pub fn add(&mut self, root: &LogRoot, mut entry: Entry, gc: &Gc) {
-        let space = measure(root, &entry);
-        if space.is_zero() {
-            return;
-        }
+    pub fn add(&mut self, mut entry: Entry) {
         let last_exit = entry.containers.iter().filter_map(|container| container.finished_at).max();
         let by_age = || entry.removed_at.checked_sub(Duration::from_secs(entry.age_seconds?)).ok();
         let ended_at = last_exit.filter(|&exit| exit <= entry.removed_at).or_else(by_age).unwrap_or(entry.removed_at);
-        let logs = PodLogs { pod: entry.pod.clone(), space, ended_at, asks_to_be_kept: asks_to_be_kept(&entry, gc) };
-        (entry.containers, entry.sandboxes, entry.decided_by) = (Vec::new(), Vec::new(), None);
-        self.pods.insert(entry.pod.uid.clone(), (logs, entry));
+        (entry.containers, entry.sandboxes) = (Vec::new(), Vec::new());
+        self.lines.insert(entry.pod.uid.clone(), Line { entry, ended_at });
     }
 
-    /// Forgets the pods whose folders kubelet has deleted, and those that have run again.
-    pub fn measure_again(&mut self, root: &LogRoot) {
-        self.pods.retain(|_, (logs, entry)| {
-            logs.space = measure(root, entry);
-            !logs.space.is_zero()
-        });
+    /// Rules on every folder anew. One that cannot be read has nothing to give, and holds back no other.
+    pub fn find(&mut self, root: &LogRoot, inventory: &Inventory, evidence: &Evidence) -> io::Result<()> {
+        let (folders, measured) = (root.pods()?, std::mem::take(&mut self.pods));
+        let uids = HashSet::<&PodUid>::from_iter(folders.iter().map(|pod| &pod.uid));
+        self.lines.retain(|uid, _| uids.contains(uid));
+        for pod in folders {
+            let line = self.lines.get(&pod.uid);
+            let collected_at = line.map(|line| line.entry.removed_at);
+            let Some(removable) = rule_on_logs(&pod, collected_at, inventory, evidence) else { continue };
+            let measure = || root.measure(&pod, |at| removable.covers(at, Timestamp::now())).unwrap_or_default();
+            let space: Space = measured.get(&pod.uid).map_or_else(measure, |(logs, _)| logs.space);
+            let by_api = || api_pod(&pod, evidence)?.finished_at.timestamp();
+            let ended_at = line.map(|line| line.ended_at).or_else(by_api).unwrap_or(evidence.now.wall);
+            let asks_to_be_kept = removable.goes_last || line.is_some_and(|line| had_more(&line.entry, &evidence.gc));
+            if !space.is_zero() {
+                self.pods.insert(pod.uid.clone(), (PodLogs { pod, space, ended_at, asks_to_be_kept }, removable));
+            }
+        }
+        Ok(())
     }
 
-    pub fn remove(&mut self, uid: &PodUid) -> Option<Entry> {
-        self.pods.remove(uid).map(|(_, entry)| entry)
+    /// Has the next [`Self::find`] measure every folder again.
+    pub fn forget_sizes(&mut self) {
+        self.pods.clear();
+    }
+
+    /// With the journal's line for their deletion.
+    pub fn remove(&mut self, pod: &PodRef, evidence: &Evidence) -> Option<(RemovableLogs, Entry)> {
+        let ((_, removable), mut line) =
+            (self.pods.remove(&pod.uid)?, Entry::new(pod.clone(), RecordedReason::LogDisk));
+        if let Some(Line { entry, .. }) = self.lines.remove(&pod.uid) {
+            (line.owner, line.runs, line.failed) = (entry.owner, entry.runs, entry.failed);
+        } else if let Some(api) = api_pod(pod, evidence) {
+            let runs = api.runs().iter().map(ToString::to_string).collect();
+            (line.owner, line.runs, line.failed) = (api.owner.clone(), runs, api.phase == Phase::Failed);
+        }
+        Some((removable, line))
     }
 }
 
-/// A folder that cannot be read has nothing to give, and holds back no other.
-fn measure(root: &LogRoot, collected: &Entry) -> Space {
-    let may_go = |written_at| log_may_go(collected.removed_at, written_at, Timestamp::now());
-    root.measure(&collected.pod, may_go).unwrap_or_default()
+fn api_pod<'a>(pod: &PodRef, evidence: &'a Evidence) -> Option<&'a ApiPod> {
+    evidence.proof.api_pods(evidence.now)?.get(&pod.uid).map(AsRef::as_ref)
 }
 
-/// Whether it had more than the default retention, or its namespace has been given a keep rule since.
-fn asks_to_be_kept(entry: &Entry, gc: &Gc) -> bool {
+/// Whether it had more than the default retention.
+fn had_more(entry: &Entry, gc: &Gc) -> bool {
     let default = gc.failed_retention.filter(|_| entry.failed).unwrap_or(gc.retention.length());
-    let had_more = entry.decided_by.as_ref().is_some_and(|by| match default {
+    entry.decided_by.as_ref().is_some_and(|by| match default {
         Retention::Never => by.setting == Retention::ANNOTATION,
         default => config::retention(&by.retention).is_ok_and(|had| had > default),
-    });
-    had_more
-        || gc
-            .rules
-            .iter()
-            .any(|rule| rule.keep && rule.selector.is_none() && rule.might_match(&entry.pod.namespace, None))
+    })
 }

@@ -12,11 +12,12 @@ use tracing::{info, warn};
 
 use super::collected::Collected;
 use super::eviction::{Eviction, READ_ONLY};
+use super::last_pass::LastPass;
 use super::metrics::LogDiskMetrics;
 use super::plan::{owed, plan};
 use crate::config::Config;
 use crate::errors::{Cause, Errors};
-use crate::gc::journal::{Entry, Journal, RecordedReason};
+use crate::gc::journal::{Entry, Journal};
 use crate::gc::tenant_events::EventQueue;
 use crate::host::pod_log::{LogRoot, OpenFiles, disk_of};
 use crate::logging::Reminder;
@@ -31,12 +32,17 @@ const POLL_WHEN_NEAR: Duration = Duration::from_millis(200);
 const NEAR: Percent = Percent(8.0);
 /// A disk that hovers at its level has one shortage, not many.
 const SHORTAGE_OVER: Duration = Duration::from_mins(1);
+/// Kubelet looks every ten seconds, and stops reclaiming only once it has seen the room.
+const RECLAIMING_OVER: Duration = Duration::from_mins(1);
 
 pub struct LogDeleter {
     metrics: LogDiskMetrics,
     errors: Errors,
     tenants: EventQueue,
+    last_pass: watch::Receiver<Option<LastPass>>,
     open_files: OpenFiles,
+    /// When kubelet last lacked its minimum reclaim.
+    reclaiming_at: Option<Instant>,
     /// While the disk is short, and when it last was.
     collected: Option<(Collected, Instant)>,
     /// Of the check that is under way.
@@ -46,12 +52,19 @@ pub struct LogDeleter {
 }
 
 impl LogDeleter {
-    pub fn new(metrics: &mut Metrics, errors: Errors, tenants: EventQueue) -> Self {
+    pub fn new(
+        metrics: &mut Metrics,
+        errors: Errors,
+        tenants: EventQueue,
+        last_pass: watch::Receiver<Option<LastPass>>,
+    ) -> Self {
         Self {
             metrics: LogDiskMetrics::register(metrics),
             errors,
             tenants,
+            last_pass,
             open_files: OpenFiles::default(),
+            reclaiming_at: None,
             collected: None,
             error: None,
             said_paused: Reminder::default(),
@@ -98,12 +111,19 @@ impl LogDeleter {
                 return POLL;
             }
         };
-        let min_free = eviction.min_free(disk);
+        self.reclaiming_at.take_if(|at| at.elapsed() > RECLAIMING_OVER);
+        if eviction.is_reclaiming(disk, self.reclaiming_at.is_some()) {
+            self.reclaiming_at = Some(Instant::now());
+        }
+        let level = eviction.level(disk, self.reclaiming_at.is_some());
+        let (min_free, lacking) = (level.min_free, level.lacking(disk.free, held_open));
         self.metrics.record(Some(disk), !min_free.less(disk.free).is_zero());
-        let lacking = min_free.less(disk.free + held_open);
         if lacking.is_zero() || !config.gc.enabled {
             self.collected.take_if(|(_, last_short)| last_short.elapsed() > SHORTAGE_OVER);
         } else {
+            if self.collected.is_none() {
+                self.last_pass.mark_changed();
+            }
             let mut collected = self.collected.take().map(|(collected, _)| collected).unwrap_or_default();
             let is_current = || !settings.has_changed().unwrap_or(true);
             let relieved = self.relieve(&mut collected, &eviction.folder, disk, lacking, config, is_current);
@@ -126,8 +146,16 @@ impl LogDeleter {
         config: &Config,
         settings_are_current: impl Fn() -> bool,
     ) -> io::Result<()> {
-        let root = LogRoot::open(folder)?;
-        collected.read_journal(&root, config)?;
+        let is_new = self.last_pass.has_changed().unwrap_or(false);
+        let Some(last_pass) = self.last_pass.borrow_and_update().clone() else { return Ok(()) };
+        let (root, evidence) = (LogRoot::open(folder)?, last_pass.evidence(config));
+        // The API server's word will do without it.
+        if let Err(error) = collected.read_journal(&root, config) {
+            self.failed(folder, &error);
+        }
+        if is_new {
+            collected.find(&root, &last_pass.inventory, &evidence)?;
+        }
         let is_owed = !owed(collected.logs(), lacking, disk.size).is_zero();
         if !is_owed || (!config.collects() && self.said_paused.due(Some(())).is_none()) {
             return Ok(());
@@ -135,7 +163,8 @@ impl LogDeleter {
         if disk.read_only && config.collects() {
             return Err(io::Error::other(READ_ONLY));
         }
-        collected.measure_again(&root);
+        collected.forget_sizes();
+        collected.find(&root, &last_pass.inventory, &evidence)?;
         let chosen = plan(collected.logs().collect(), lacking, disk.size, Timestamp::now());
         let chosen: Vec<PodRef> = chosen.into_iter().map(|logs| logs.pod.clone()).collect();
         if let Some(pause) = &config.pause {
@@ -146,12 +175,11 @@ impl LogDeleter {
             return Ok(());
         }
         for pod in chosen.iter().take_while(|_| settings_are_current()) {
-            let Some(Entry { owner, runs, node, failed, .. }) = collected.remove(&pod.uid) else { continue };
-            let mut freed = Space::default();
-            let mut result = root.delete(pod, &mut self.open_files, &mut freed);
+            let Some((removable, entry)) = collected.remove(pod, &evidence) else { continue };
+            let (mut freed, may_go) = (Space::default(), |at| removable.covers(at, Timestamp::now()));
+            let mut result = root.delete(pod, may_go, &mut self.open_files, &mut freed);
             if !freed.is_zero() {
-                let entry = Entry::new(pod.clone(), RecordedReason::LogDisk);
-                let entry = Entry { owner, runs, node, failed, deleted_log_bytes: Some(freed.bytes), ..entry };
+                let entry = Entry { node: last_pass.node.clone(), deleted_log_bytes: Some(freed.bytes), ..entry };
                 result = result.and(Journal::new(config).append(&entry));
                 info!(pod = pod.to_string(), uid = %pod.uid, bytes = freed.bytes, "deleted its logs, since their disk is short");
                 self.tenants.add_log(&pod.namespace, Instant::now());

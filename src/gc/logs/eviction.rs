@@ -1,24 +1,23 @@
-//! How much of the log disk has to stay free: two points more than where this node's kubelet evicts.
+//! Where this node's kubelet evicts, and which of its thresholds hold for the log disk.
 
 use std::convert::Infallible;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tracing::info;
 
+use super::level::Level;
 use crate::backoff::{Backoff, jitter};
-use crate::cluster::configz;
+use crate::cluster::{NodeInfo, configz};
 use crate::config::Config;
 use crate::host::pod_log::disk_of;
 use crate::host::{Host, Kubelet};
-use crate::model::{DEFAULT_EVICTION, Disk, Percent, Space, Thresholds, quantity};
+use crate::model::{DEFAULT_EVICTION, Disk, Percent, Space, Storage, Thresholds};
 use crate::node::{Access, Locator, find_kubelet, in_a_pod};
 use crate::text::causes;
 
-/// Kubelet evicts on the first reading that is past a threshold, so we have to be ahead of it.
-const MARGIN: Percent = Percent(2.0);
 /// The logs wait for the first reading while the disk may be filling, so each request has little time.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Kubelet first asks the API server who we are.
@@ -40,29 +39,33 @@ pub struct Eviction {
     thresholds: Thresholds,
     /// `gc.log_min_free`, which wins over them.
     set: Option<Percent>,
-    /// A path on each of the two filesystems that kubelet watches.
-    nodefs: PathBuf,
-    imagefs: Option<PathBuf>,
+    /// Each filesystem that kubelet watches, by the name of its thresholds, with a path on it if one is known.
+    watched: Vec<(&'static str, Option<PathBuf>)>,
+    /// The Node's condition. Kubelet may have begun to reclaim before we first looked.
+    has_disk_pressure: bool,
 }
 
 impl Eviction {
     pub async fn read(access: &Access, config: &Config) -> Self {
         let (kubelet, set) = (find_kubelet(&Host::real(), &config.kubelet), config.gc.log_min_free);
-        let thresholds = if set.is_some() { Ok(Vec::new()) } else { thresholds(access, config, &kubelet).await };
-        let defaults = DEFAULT_EVICTION.map(|(signal, at)| (signal.into(), at.into()));
-        let (nodefs, imagefs) = match in_a_pod() {
-            // Kubelet keeps the one under its root folder, and the runtime the other beside its images.
-            true => ("/dev/termination-log".into(), Some("/".into())),
-            false => (kubelet.root_dir(), image_folder(config).await),
+        let thresholds = async {
+            if set.is_some() { Ok(Thresholds::default()) } else { thresholds(access, config, &kubelet).await }
         };
-        Self {
+        let (thresholds, storage) = tokio::join!(thresholds, storage(config));
+        let evicts_below = DEFAULT_EVICTION.map(|(signal, at)| (signal.into(), at.into())).into();
+        let mut read = Self {
             folder: kubelet.pod_logs_dir(),
             assumed: thresholds.as_ref().err().map(|error| causes(error.as_ref())),
-            thresholds: thresholds.unwrap_or(defaults.into()),
+            thresholds: thresholds.unwrap_or(Thresholds { evicts_below, ..Thresholds::default() }),
             set,
-            nodefs,
-            imagefs,
+            watched: watched((!in_a_pod()).then(|| kubelet.root_dir()), storage),
+            has_disk_pressure: false,
+        };
+        if disk_of(&read.folder).is_ok_and(|disk| read.is_reclaiming(disk, true) != read.is_reclaiming(disk, false)) {
+            let mut conditions = node(access, config).await.into_iter().flat_map(|node| node.conditions);
+            read.has_disk_pressure = conditions.any(|it| it.r#type == "DiskPressure" && it.status == "True");
         }
+        read
     }
 
     /// Keeps `latest` up to date, and logs what changes.
@@ -90,21 +93,30 @@ impl Eviction {
         }
     }
 
-    /// Zero for a disk that kubelet does not watch, since it would neither evict for it nor free it.
-    pub fn min_free(&self, logs: Disk) -> Space {
+    pub fn level(&self, logs: Disk, is_reclaiming: bool) -> Level {
         if let Some(share) = self.set {
-            return logs.size.share(share);
+            return Level::set(share, logs.size);
         }
-        let is_on =
-            |path: Option<&Path>| path.and_then(|path| disk_of(path).ok()).is_none_or(|it| it.is_shared_with(logs));
-        let watched = [("nodefs", Some(&*self.nodefs)), ("imagefs", self.imagefs.as_deref())];
-        let watched: Vec<&str> = watched.into_iter().filter(|&(_, path)| is_on(path)).map(|(name, _)| name).collect();
-        ahead_of(&self.thresholds, &watched, logs.size)
+        let is_on = |path: &Option<PathBuf>| {
+            path.as_deref().and_then(|path| disk_of(path).ok()).is_none_or(|it| it.is_shared_with(logs))
+        };
+        let watched = Vec::from_iter(self.watched.iter().filter(|(_, path)| is_on(path)).map(|&(name, _)| name));
+        Level::of(&self.thresholds, &watched, is_reclaiming, logs.size)
+    }
+
+    /// Once a disk is past its threshold, kubelet evicts until it has its minimum reclaim too.
+    pub fn is_reclaiming(&self, logs: Disk, was_reclaiming: bool) -> bool {
+        self.level(logs, was_reclaiming || self.has_disk_pressure).is_past_the_threshold(logs.free)
+    }
+
+    /// For whoever looks only once.
+    pub fn lacking(&self, logs: Disk) -> Space {
+        self.level(logs, self.is_reclaiming(logs, false)).min_free.less(logs.free)
     }
 
     /// When logs go on this disk, and what decides that.
     pub fn describe(&self, logs: Disk) -> String {
-        let min_free = self.min_free(logs);
+        let min_free = self.level(logs, self.is_reclaiming(logs, false)).min_free;
         let by = match (self.set, &self.assumed) {
             (Some(_), _) => "gc.log_min_free".to_owned(),
             (None, None) => "kubelet's eviction thresholds".to_owned(),
@@ -126,36 +138,31 @@ async fn thresholds(access: &Access, config: &Config, kubelet: &Kubelet) -> Resu
     if !in_a_pod() || (kubelet.is_running() && from_files.is_ok()) {
         return from_files;
     }
-    let port = async { access.open(&config.kubelet).await.ok()?.node_info().await.ok()?.kubelet_port };
-    let port = tokio::time::timeout(PATIENCE, port).await.ok().flatten().unwrap_or(kubelet.port());
+    let port = node(access, config).await.and_then(|node| node.kubelet_port).unwrap_or(kubelet.port());
     let ask = async { tokio::time::timeout(CONFIGZ_PATIENCE, configz(Host::real().root_listener(port)?)).await? };
     ask.await.context("cannot read kubelet's /configz")
 }
 
-async fn image_folder(config: &Config) -> Option<PathBuf> {
-    let ask = async { Locator::default().connect(config).await.ok()?.image_folder().await.ok() };
+async fn node(access: &Access, config: &Config) -> Option<NodeInfo> {
+    let ask = async { access.open(&config.kubelet).await.ok()?.node_info().await.ok() };
     tokio::time::timeout(PATIENCE, ask).await.ok()?
 }
 
-/// The margin above the highest of the thresholds for these `filesystems`.
-fn ahead_of(thresholds: &Thresholds, filesystems: &[&str], size: Space) -> Space {
-    let highest = |resource: &str, size: u64, margin: u64| {
-        let applies =
-            |signal: &str| signal.split_once('.').is_some_and(|(on, of)| filesystems.contains(&on) && of == resource);
-        let levels = thresholds.iter().filter(|(signal, _)| applies(signal)).filter_map(|(_, at)| match &**at {
-            // Both turn a threshold off.
-            "0%" | "100%" => None,
-            at => match at.strip_suffix('%') {
-                Some(share) => Some((share.parse::<f64>().ok()? * size as f64 / 100.0) as u64),
-                None => quantity(at),
-            },
-        });
-        levels.max().map_or(0, |level| level.saturating_add(margin).min(size))
-    };
-    let margin = size.share(MARGIN);
-    Space {
-        bytes: highest("available", size.bytes, margin.bytes),
-        inodes: highest("inodesFree", size.inodes, margin.inodes),
+async fn storage(config: &Config) -> Option<Storage> {
+    let ask = async { Locator::default().connect(config).await.ok()?.storage().await.ok() };
+    tokio::time::timeout(PATIENCE, ask).await.ok()?
+}
+
+/// A pod sees none of the host's folders, and so has no `root_dir`. But kubelet keeps its termination log there, and
+/// its root is a writable layer. Layers that are apart from the images have the thresholds of nodefs.
+fn watched(root_dir: Option<PathBuf>, storage: Option<Storage>) -> Vec<(&'static str, Option<PathBuf>)> {
+    let of_the_layers = if storage.as_ref().is_some_and(|it| it.layers != it.images) { "nodefs" } else { "imagefs" };
+    match (root_dir, storage) {
+        (None, _) => vec![("nodefs", Some("/dev/termination-log".into())), (of_the_layers, Some("/".into()))],
+        (root_dir, None) => vec![("nodefs", root_dir), ("imagefs", None)],
+        (root_dir, Some(it)) => {
+            vec![("nodefs", root_dir), (of_the_layers, Some(it.layers)), ("imagefs", Some(it.images))]
+        }
     }
 }
 
@@ -164,21 +171,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_highest_threshold_of_the_log_disk_s_filesystems_decides() {
-        let defaults = DEFAULT_EVICTION.map(|(signal, at)| format!("{signal}<{at}")).join(",");
-        let both: &[&str] = &["nodefs", "imagefs"];
-        for (thresholds, filesystems, (bytes, inodes)) in [
-            (&*defaults, both, (1700, 70)),
-            (&defaults, &["nodefs"], (1200, 70)),
-            (&defaults, &[], (0, 0)),
-            ("nodefs.available<5%,nodefs.available<7.5%,memory.available<50%", both, (950, 0)),
-            ("nodefs.available<1Ki,imagefs.inodesFree<100", both, (1224, 120)),
-            ("nodefs.available<0%,imagefs.available<100%", both, (0, 0)),
-        ] {
-            let pairs = thresholds.split(',').flat_map(|pair| pair.split_once('<'));
-            let pairs = pairs.map(|(signal, at)| (signal.into(), at.into())).collect();
-            let size = Space { bytes: 10_000, inodes: 1000 };
-            assert_eq!(ahead_of(&pairs, filesystems, size), Space { bytes, inodes }, "{thresholds} on {filesystems:?}");
-        }
+    fn under_cri_o_s_imagestore_the_layers_have_the_thresholds_of_nodefs() {
+        let thresholds_of = |path: &str, root_dir: Option<&str>, images: &str| {
+            let storage = Storage { images: images.into(), layers: "/layers".into() };
+            let all = watched(root_dir.map(Into::into), Some(storage));
+            all.into_iter().find(|(_, on)| *on == Some(path.into())).unwrap().0
+        };
+        assert_eq!(["/layers", "/images"].map(|images| thresholds_of("/", None, images)), ["imagefs", "nodefs"]);
+        assert_eq!(
+            ["/layers", "/images"].map(|path| thresholds_of(path, Some("/k"), "/images")),
+            ["nodefs", "imagefs"]
+        );
     }
 }

@@ -9,10 +9,10 @@ use super::collected::Collected;
 use super::eviction::Eviction;
 use super::plan::plan;
 use crate::config::Config;
+use crate::gc::Pass;
 use crate::gc::journal::header;
-use crate::gc::policy::Plan;
 use crate::host::pod_log::{LogRoot, disk_of};
-use crate::model::{PodRef, Space};
+use crate::model::{Inventory, PodRef, Space};
 use crate::node::Access;
 
 /// One pod's logs.
@@ -26,21 +26,25 @@ pub struct LogPreview {
 
 impl LogPreview {
     /// Those that would go at this moment, were the plan's pods collected too.
-    pub async fn after(removals: &Plan, access: &Access, config: &Config) -> io::Result<Vec<Self>> {
+    pub async fn after(pass: &Pass, access: &Access, config: &Config) -> io::Result<Vec<Self>> {
         let eviction = Eviction::read(access, config).await;
         let disk = match disk_of(&eviction.folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             disk => disk?,
         };
-        let lacking = eviction.min_free(disk).less(disk.free);
+        let lacking = eviction.lacking(disk);
         if lacking.is_zero() {
             return Ok(Vec::new());
         }
         let (root, mut collected) = (LogRoot::open(&eviction.folder)?, Collected::default());
         collected.read_journal(&root, config)?;
-        for removal in removals.removals.iter().filter(|removal| removal.removable.finished().is_some()) {
-            collected.add(&root, header(removal, None), &config.gc);
+        let mut pods = pass.inventory.pods.clone();
+        for removal in pass.plan.removals.iter().filter(|removal| removal.removable.finished().is_some()) {
+            pods.remove(&removal.pod().uid);
+            collected.add(header(removal, None));
         }
+        let after = Inventory { pods, lists: pass.inventory.lists.clone(), began: pass.inventory.began };
+        collected.find(&root, &after, &pass.evidence)?;
         let chosen = plan(collected.logs().collect(), lacking, disk.size, Timestamp::now());
         Ok(chosen.into_iter().map(|logs| Self { pod: logs.pod.clone(), space: logs.space }).collect())
     }

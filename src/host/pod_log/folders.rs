@@ -40,14 +40,22 @@ impl LogRoot {
         Ok(Self(open(path, FOLDER, Mode::empty())?))
     }
 
+    /// The pods that have a folder. No name in Kubernetes has an underscore.
+    pub fn pods(&self) -> io::Result<Vec<PodRef>> {
+        let pod = |name: CString| match Vec::from_iter(name.to_str().ok()?.split('_'))[..] {
+            [namespace, pod, uid] => Some(PodRef { namespace: namespace.into(), name: pod.into(), uid: uid.into() }),
+            _ => None,
+        };
+        Ok(names(&self.0)?.into_iter().filter_map(pod).collect())
+    }
+
     /// What deleting a pod's logs would free. That is nothing unless each `may_go`, by when it was last written.
     pub fn measure(&self, pod: &PodRef, may_go: impl Fn(Timestamp) -> bool) -> io::Result<Space> {
         let Some(pod) = self.enter(pod)? else { return Ok(Space::default()) };
-        let written = |file: &FileStat| Timestamp::new(file.st_mtime, file.st_mtime_nsec as i32);
         let mut space = Space::default();
         for name in names(&pod)? {
             let Some(container) = enter(&pod, &name)? else { continue };
-            let logs = logs(&container)?;
+            let logs = logs(&container)?.collect::<io::Result<Vec<_>>>()?;
             if !logs.iter().all(|(_, file)| written(file).is_ok_and(&may_go)) {
                 return Ok(Space::default());
             }
@@ -58,8 +66,15 @@ impl LogRoot {
         Ok(space)
     }
 
-    /// Deletes a pod's logs, and adds what they held to `freed`. Its own folder stays until kubelet deletes it.
-    pub fn delete(&self, pod: &PodRef, open_files: &mut OpenFiles, freed: &mut Space) -> io::Result<()> {
+    /// Deletes a pod's logs up to the first that may not go, and adds what they held to `freed`. Its own folder stays
+    /// until kubelet deletes it.
+    pub fn delete(
+        &self,
+        pod: &PodRef,
+        may_go: impl Fn(Timestamp) -> bool,
+        open_files: &mut OpenFiles,
+        freed: &mut Space,
+    ) -> io::Result<()> {
         let Some(pod) = self.enter(pod)? else { return Ok(()) };
         let mut unlink = |folder: &OwnedFd, name: &CStr, file: &FileStat, kind: UnlinkatFlags| {
             match open_files.follow(folder, name, space_of(file), || unlinkat(folder, name, kind)) {
@@ -72,7 +87,11 @@ impl LogRoot {
         };
         for name in names(&pod)? {
             let Some(container) = enter(&pod, &name)? else { continue };
-            for (name, file) in logs(&container)? {
+            for log in logs(&container)? {
+                let (name, file) = log?;
+                if !written(&file).is_ok_and(&may_go) {
+                    return Ok(());
+                }
                 unlink(&container, &name, &file, UnlinkatFlags::NoRemoveDir)?;
             }
             let folder = fstat(container)?;
@@ -89,6 +108,10 @@ impl LogRoot {
             .filter(|name| !name.as_bytes().contains(&b'/'))
             .map_or(Ok(None), |name| enter(&self.0, &name))
     }
+}
+
+fn written(file: &FileStat) -> Result<Timestamp, jiff::Error> {
+    Timestamp::new(file.st_mtime, file.st_mtime_nsec as i32)
 }
 
 fn space_of(file: &FileStat) -> Space {
@@ -113,24 +136,21 @@ fn names(folder: impl AsFd) -> io::Result<Vec<CString>> {
 }
 
 /// The regular files in a container's folder that are named as kubelet names a log. One that has a second
-/// name is left out, since deleting it frees nothing.
-fn logs(container: &OwnedFd) -> io::Result<Vec<(CString, FileStat)>> {
+/// name is left out, since deleting it frees nothing. Each is looked at only when its turn comes.
+fn logs(container: &OwnedFd) -> io::Result<impl Iterator<Item = io::Result<(CString, FileStat)>>> {
     let is_log = |name: &CString| {
         let parts = name.to_str().ok().and_then(|name| name.split_once(".log"));
         parts
             .is_some_and(|(attempt, rest)| attempt.parse::<u32>().is_ok() && (rest.is_empty() || rest.starts_with('.')))
     };
-    let mut logs = Vec::new();
-    for name in names(container)?.into_iter().filter(is_log) {
-        match fstatat(container, &*name, AtFlags::AT_SYMLINK_NOFOLLOW) {
-            Ok(file) if file.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFREG.bits() && file.st_nlink == 1 => {
-                logs.push((name, file))
-            }
-            Ok(_) | Err(Errno::ENOENT) => {}
-            Err(error) => return Err(error.into()),
+    let look = move |name: CString| match fstatat(container, &*name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+        Ok(file) if file.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFREG.bits() && file.st_nlink == 1 => {
+            Some(Ok((name, file)))
         }
-    }
-    Ok(logs)
+        Ok(_) | Err(Errno::ENOENT) => None,
+        Err(error) => Some(Err(error.into())),
+    };
+    Ok(names(container)?.into_iter().filter(is_log).filter_map(look))
 }
 
 #[cfg(test)]
@@ -174,7 +194,7 @@ mod tests {
                 });
                 while freed.inodes < 500 && rounds < 1_000_000 {
                     openat(&container, "0.log", OFlag::O_CREAT | OFlag::O_CLOEXEC, Mode::S_IRWXU).ok();
-                    root.delete(&pod, &mut open_files, &mut freed).ok();
+                    root.delete(&pod, |_| true, &mut open_files, &mut freed).ok();
                     rounds += 1;
                 }
                 done.store(true, Ordering::Relaxed);
@@ -196,12 +216,29 @@ mod tests {
     }
 
     #[test]
+    fn a_file_that_is_written_while_an_earlier_one_goes_stays() {
+        let dir = tempfile::tempdir().unwrap();
+        let logs = [0, 1].map(|attempt| dir.path().join(format!("ci_job_uid/main/{attempt}.log")));
+        for log in &logs {
+            write(log);
+            fs::File::open(log).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+        let may_go = |written| {
+            logs.iter().filter(|log| log.exists()).for_each(|log| write(log));
+            written == Timestamp::UNIX_EPOCH
+        };
+        let root = LogRoot::open(dir.path()).unwrap();
+        root.delete(&job(), may_go, &mut OpenFiles::default(), &mut Space::default()).unwrap();
+        assert_eq!(logs.iter().filter(|log| log.exists()).count(), 1);
+    }
+
+    #[test]
     fn a_name_that_is_a_path_leads_nowhere() {
         let dir = tempfile::tempdir().unwrap();
         ["outside_job_uid/main/0.log", "pods/other"].iter().for_each(|name| write(&dir.path().join(name)));
         let (root, pod) =
             (LogRoot::open(&dir.path().join("pods")).unwrap(), PodRef { namespace: "../outside".into(), ..job() });
-        root.delete(&pod, &mut OpenFiles::default(), &mut Space::default()).unwrap();
+        root.delete(&pod, |_| true, &mut OpenFiles::default(), &mut Space::default()).unwrap();
         assert!(dir.path().join("outside_job_uid/main/0.log").exists());
     }
 }

@@ -26,7 +26,7 @@ const LAYERS: &[&[&str]] = &[
     &["lib", "main"],
 ];
 /// These files and folders do no I/O and read no clock, except for those that `ASK` the runtime.
-const PURE: [&str; 5] = ["model", "contract", "gc::policy", "gc::logs::plan", "daemon::schedule"];
+const PURE: [&str; 6] = ["model", "contract", "gc::policy", "gc::logs::level", "gc::logs::plan", "daemon::schedule"];
 const ASK: [&str; 2] = ["contract::recheck", "contract::runtime"];
 /// All that they may use besides each other. These are plain values, whatever else their parts do.
 const PLAIN: [&str; 6] =

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::cri::uid_of;
 use crate::support::node::Node;
-use crate::support::process::Daemon;
+use crate::support::process::{Daemon, Ran};
 use crate::support::sim::*;
 use crate::support::until;
 
@@ -73,8 +73,13 @@ impl LogDisk {
         self.sim.daemon(&format!("{} {flags}", self.flags()))
     }
 
+    fn doctor(&self, flags: &str) -> Ran {
+        self.sim.bilgepump(&format!("doctor {} {flags}", self.flags()))
+    }
+
     /// The pods whose logs the journal shows deleted, in order, once the daemon has acted on the disk as it is.
     fn deleted(&self, daemon: &Daemon) -> Vec<String> {
+        daemon.http.await_pass();
         daemon.http.await_disk_check(&self.root);
         let lines = self.sim.journal().into_iter().filter(|line| line["reason"] == "log_disk");
         lines.map(|line| line["pod"].as_str().unwrap().to_owned()).collect()
@@ -98,6 +103,7 @@ fn on_a_disk_that_other_things_fill_small_logs_stay() {
     let daemon = disk.daemon("");
     assert!(disk.deleted(&daemon).is_empty() && daemon.http.metric("log_disk_short") == 1.0);
     assert!((0..8).all(|pod| disk.log(&pod.to_string()).exists()));
+    disk.doctor("").says("log_disk_short");
 }
 
 #[test]
@@ -112,38 +118,100 @@ fn logs_go_only_near_kubelet_s_own_threshold_for_their_disk_or_below_what_the_op
     assert_eq!(disk.deleted(&daemon), ["0", "1"]);
     drop(daemon);
 
-    // Kubelet neither evicts for a disk that it does not watch, nor frees it.
+    // Kubelet does not evict for a disk that it does not watch.
     disk.leave_free(5);
     assert_eq!(disk.deleted(&disk.daemon("--set kubelet.root_dir=/")), ["0", "1"]);
     assert_eq!(disk.deleted(&disk.daemon("--set gc.log_min_free=0%")), ["0", "1"]);
     assert_eq!(disk.deleted(&disk.daemon("--set gc.enabled=false")), ["0", "1"]);
     assert_eq!(disk.deleted(&disk.daemon("--set kubelet.root_dir=/ --set gc.log_min_free=6%")), ["0", "1", "2"]);
+    disk.doctor("").says("log_disk_short").says("below 12% free");
+    disk.doctor("--set kubelet.root_dir=/").says("log_disk_ok").says("below 2% free");
 
-    let doctor = |flags: &str| disk.sim.bilgepump(&format!("doctor {} {flags}", disk.flags()));
-    doctor("").says("log_disk_ok").says("below 12% free");
-    doctor("--set kubelet.config=/absent").says("eviction_assumed").says("below 17% free, or 7% of the inodes");
+    // But a live pod's log is cut when that disk is full.
+    disk.leave_free(1);
+    disk.doctor("--set kubelet.root_dir=/").says("log_disk_short");
+    assert_eq!(disk.deleted(&disk.daemon("--set kubelet.root_dir=/")), ["0", "1", "2", "3"]);
+
+    disk.node.sh("rm /var/log/pods/other-*");
+    disk.doctor("--set kubelet.config=/absent").says("eviction_assumed").says("below 17% free, or 7% of the inodes");
 }
 
 #[test]
 #[ignore = "real node"]
-fn a_log_that_a_shipper_holds_open_counts_as_freed_until_it_lets_go() {
-    let disk = LogDisk::new("");
+fn only_once_kubelet_s_threshold_is_passed_do_logs_go_for_its_minimum_reclaim() {
+    let disk = LogDisk::new("evictionHard: {nodefs.available: 5%}\nevictionMinimumReclaim: {nodefs.available: 10%}");
     disk.collected(10, 2 * MIB);
-    let open: Vec<File> = (0..10).map(|pod| File::open(disk.log(&pod.to_string())).unwrap()).collect();
-    disk.leave_free(14);
+    disk.leave_free(6);
     let daemon = disk.daemon("");
-    assert_eq!((disk.deleted(&daemon), disk.free()), (vec!["0".to_owned(), "1".to_owned()], 14 * MIB));
+    assert_eq!((disk.deleted(&daemon).len(), disk.free()), (1, 8 * MIB));
+    disk.leave_free(4);
+    assert_eq!((disk.deleted(&daemon).len(), disk.free()), (8, 18 * MIB));
+}
+
+#[test]
+#[ignore = "real node"]
+fn a_log_that_a_shipper_holds_open_counts_as_freed_until_it_lets_go_or_the_threshold_is_a_point_away() {
+    let disk = LogDisk::new("evictionHard: {nodefs.available: 14.5%}");
+    disk.collected(10, 2 * MIB);
+    let hold =
+        |pods: std::ops::Range<i32>| Vec::from_iter(pods.map(|pod| File::open(disk.log(&pod.to_string())).unwrap()));
+    let open = hold(0..10);
+    disk.leave_free(16);
+    let daemon = disk.daemon("");
+    assert_eq!((disk.deleted(&daemon), disk.free()), (vec!["0".to_owned()], 16 * MIB));
 
     // What the disk now shows is not counted a second time.
     drop(open);
-    assert_eq!((disk.deleted(&daemon).len(), disk.free()), (2, 18 * MIB));
-    disk.leave_free(16);
-    assert_eq!(disk.deleted(&daemon), ["0", "1", "2"]);
+    assert_eq!((disk.deleted(&daemon).len(), disk.free()), (1, 18 * MIB));
+
+    let _stalled = hold(1..3);
+    disk.leave_free(13);
+    assert_eq!((disk.deleted(&daemon).len(), disk.free()), (5, 17 * MIB));
 }
 
 #[test]
 #[ignore = "real node"]
-fn the_largest_namespace_pays_in_the_open_and_only_with_what_the_journal_shows_collected() {
+fn with_the_journal_on_the_same_full_disk_the_api_server_s_word_frees_it() {
+    let disk = LogDisk::new("evictionHard: {nodefs.available: 5%}");
+    (0..8).for_each(|number| disk.add(&number.to_string(), 2 * MIB, ended(90 - number)));
+    disk.leave_free(0);
+    let state = format!("--set state_dir={}", disk.root.join("state").display());
+    disk.sim.bilgepump(&format!("sweep {state}")).says("Removed 8 pods").says("the journal misses");
+    disk.doctor(&state).says("log_disk_short");
+    let daemon = disk.daemon(&state);
+    daemon.http.await_metric("deleted_log_pods_total", |pods| pods == 4.0);
+    assert!((0..8).all(|pod| disk.log(&pod.to_string()).exists() == (pod >= 4)));
+    disk.sim.bilgepump(&format!("logs batch/0 {state} {}", disk.flags())).exits(1).says("their disk was short");
+}
+
+#[test]
+#[ignore = "real node"]
+fn whoever_removed_the_records_a_log_goes_only_if_its_pod_has_ended_has_none_and_is_under_no_keep_rule() {
+    let disk = LogDisk::new("");
+    disk.add("retained", MIB, Pod::young());
+    disk.add("live", MIB, Pod::live());
+    for (name, pod) in [
+        ("ended", Pod::old()),
+        ("unfinished", Pod { phase: Some("Pending"), ..Pod::old() }),
+        ("unreported", Pod { phase: Some("Failed"), ..Pod::live() }),
+        ("unknown", Pod::old()),
+        ("audited", Pod { labels: &[("audit", "true")], ..Pod::old() }),
+    ] {
+        disk.add(name, MIB, pod);
+        let mut world = disk.sim.world();
+        world.sandboxes.retain(|_, it| it.labels["io.kubernetes.pod.name"] != name);
+        world.containers.retain(|_, it| it.listed.labels["io.kubernetes.pod.name"] != name);
+    }
+    disk.sim.world().delete("unknown");
+    disk.sim.configure("gc.log_min_free = '100%'\ngc.rules = [{selector = 'audit', keep = true}]");
+    // Nothing shows that a pod has no records.
+    assert!(disk.deleted(&disk.daemon("--set runtime.max_records=1")).is_empty());
+    assert_eq!(disk.deleted(&disk.daemon("")), ["ended"]);
+}
+
+#[test]
+#[ignore = "real node"]
+fn the_largest_namespace_pays_in_the_open_and_with_the_api_server_away_only_with_what_the_journal_shows_collected() {
     let disk = LogDisk::new("");
     (0..3).for_each(|number| disk.add(&format!("line-{number}"), 10, Pod { namespace: "quiet", ..ended(99) }));
     disk.add("asks", 4 * MIB, ended(98));
@@ -152,8 +220,6 @@ fn the_largest_namespace_pays_in_the_open_and_only_with_what_the_journal_shows_c
     disk.add("large", 4 * MIB, ended(30));
     disk.add("live", 4 * MIB, Pod::live());
     disk.add("retained", 4 * MIB, Pod::young());
-    disk.add("removed-by-another", 4 * MIB, Pod { containers: 0, ..ended(96) });
-    disk.sim.world().sandboxes.retain(|_, sandbox| sandbox.labels["io.kubernetes.pod.name"] != "removed-by-another");
     disk.leave_free(12);
 
     let dry_run = |flags: &str| disk.sim.bilgepump(&format!("sweep --dry-run {} {flags}", disk.flags())).ok();
@@ -162,6 +228,7 @@ fn the_largest_namespace_pays_in_the_open_and_only_with_what_the_journal_shows_c
     assert_eq!(listed(), json!(["came-back", "large"]));
     disk.sim.bilgepump("sweep").ok().says("Removed 6 pods");
     File::open(disk.log("came-back")).unwrap().set_modified(std::time::SystemTime::now()).unwrap();
+    disk.sim.world().modify("came-back", |pod| pod["status"]["phase"] = "Pending".into());
     assert_eq!(listed(), json!(["large", "asks"]));
     dry_run("").says("would then delete the logs of 2 pods");
     let daemon = disk.daemon("--dry-run");
