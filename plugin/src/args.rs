@@ -127,11 +127,14 @@ pub enum Command {
     /// Keep the logs of a run's pods, or of one pod, for longer
     ///
     /// It sets the annotations bilgepump/retention and bilgepump/retention-at-least, and never shortens what a pod
-    /// has. It says which pods were collected already, which are yet to be made, and whether the node allows less than
-    /// you ask, as far as your rights show it. It exits 1 if a pod could not be annotated, or none was left to keep.
+    /// has. It says which pods were collected already, which are yet to be made, whether the node allows less than you
+    /// ask, and whether their owner deletes them sooner, as far as your rights show it. It exits 1 if a pod could not be
+    /// annotated, if kubelet does not confirm its log, if its node ignores the annotation, or if none was left to keep.
     ///
-    /// JSON has `namespace`, `notes` and `pods`, each with `pod`, `retention`, `until`, `error` and a `state` of kept,
-    /// already_kept, collected, deleted or failed. `until` is what the annotation asks for.
+    /// JSON has `namespace`, `notes` and `pods`, each with `pod`, `retention`, `until`, `may_be_deleted`, `error` and
+    /// a `state` of kept, already_kept, unconfirmed, ignored, collected, deleted or failed. `until` is what the
+    /// annotation asks for, or less if the node's limit or the owner's time to live is less. `may_be_deleted` means
+    /// that the owner may delete the pod before that, as a CronJob does when later Jobs end.
     Keep(KeepRequest),
     /// Say why a pod or a run stays and when it will go, or when and why it went
     ///

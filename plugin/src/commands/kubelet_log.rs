@@ -22,6 +22,7 @@ use crate::text::causes;
 
 /// For two lines of the file. A runtime can be set never to split its lines.
 const LARGEST_END: usize = 256 << 20;
+const PATIENCE: Duration = Duration::from_secs(15);
 const CUT: &str = "the log was cut short";
 
 struct Line<'a> {
@@ -54,12 +55,15 @@ impl End<'_> {
 }
 
 /// Whether kubelet says that a finished pod's first container has no record. That one is removed first.
-pub async fn was_collected(api: &Api, pod: &Pod) -> bool {
-    let Some(container) = pod.started_containers().next().filter(|_| pod.has_finished()) else { return false };
+pub async fn was_collected(api: &Api, pod: &Pod) -> Result<bool> {
+    let Some(container) = pod.started_containers().next().filter(|_| pod.has_finished()) else { return Ok(false) };
     let path = format!("{}/log", pod.metadata.pod_path());
     let query = [("container", container), ("timestamps", "true"), ("tailLines", "0")];
-    let answer = tokio::time::timeout(Duration::from_secs(5), api.bytes(&path, &query, 4096)).await;
-    matches!(answer, Ok(Ok(text)) if text.starts_with(b"unable to retrieve container logs"))
+    let answer = tokio::time::timeout(PATIENCE, api.bytes(&path, &query, 4096)).await;
+    let error = answer.ok().with_context(|| format!("no answer in {PATIENCE:?}"))??;
+    let was_collected = error.starts_with(b"unable to retrieve container logs");
+    ensure!(was_collected || error.is_empty(), "{}", String::from_utf8_lossy(&error).trim());
+    Ok(was_collected)
 }
 
 /// Prints the log, or returns why kubelet has none.

@@ -55,6 +55,9 @@ fn a_tenant_keeps_a_run_with_their_own_role_and_an_operator_reads_what_went() {
     operator("keep second --for 30d").ok().says("gc.max_pod_retention allows on n1. A pod there gets 7d");
     tenant("keep z-first").exits(1).says("no pod was left to keep");
     sweep().says("Removed nothing");
+    cluster.stop("kubelet");
+    assert_eq!(row(&tenant("keep z-first").exits(1), "z-first"), "z-first unconfirmed 7d -");
+    cluster.restart_kubelet();
 
     let lines = |pod: &str, step: &str| format!("[pod/{pod}/{step}] {pod}\n[pod/{pod}/{step}] {step}\n");
     let uncollected = lines("second", "a") + &lines("third", "a");
@@ -86,6 +89,7 @@ fn a_tenant_keeps_a_run_with_their_own_role_and_an_operator_reads_what_went() {
         .iter()
         .for_each(|name| drop(cluster.kubectl(&format!("create job {name} --from cronjob/nightly"))));
     ["nightly-29481234", "by-hand"].iter().for_each(|job| drop(cluster.await_job(job)));
+    tenant("keep job/by-hand --for 1s").ok().says("kept unless deleted").says("keeps only its last 3 successful Jobs");
     until("both are collected", || {
         sweep();
         operator("history --owner cronjob/nightly -o json").ok().json()["entries"].as_array().unwrap().len() == 2

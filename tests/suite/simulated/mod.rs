@@ -14,6 +14,7 @@ pub mod fleet;
 pub mod give_up;
 mod give_up_plan;
 mod history;
+mod keep;
 mod late_keep;
 pub mod listing;
 mod logs;

@@ -40,6 +40,7 @@ pub struct Objects {
     pub logs_stop: Option<(usize, &'static str)>,
     /// Such as `list pods`, in the whole cluster, or `get pods/proxy`.
     pub denied: Vec<&'static str>,
+    /// Also what else owns pods or Jobs.
     pub jobs: Vec<Value>,
     pub disruption_budgets: Vec<Value>,
     /// The pods that have been evicted, in order.
@@ -240,7 +241,13 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, base: &'s
             let (head, body) = request.into_parts();
             let patch = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).ok();
             let path = head.uri.path().strip_prefix(base).unwrap_or_default();
-            let groups = ["/api/v1/", "/apis/batch/v1/", "/apis/policy/v1/", "/apis/coordination.k8s.io/v1/"];
+            let groups = [
+                "/api/v1/",
+                "/apis/batch/v1/",
+                "/apis/policy/v1/",
+                "/apis/argoproj.io/v1alpha1/",
+                "/apis/coordination.k8s.io/v1/",
+            ];
             let path = groups.iter().find_map(|group| path.strip_prefix(group)).unwrap_or(path);
             let reply = all.lock().unwrap().answer(path, head.uri.query().unwrap_or_default(), patch);
             let (code, body) = match reply {
@@ -317,7 +324,7 @@ impl Objects {
         }
         let all = match &*resource {
             "nodes" => &self.nodes,
-            "jobs" => &self.jobs,
+            "jobs" | "cronjobs" | "workflows" => &self.jobs,
             "poddisruptionbudgets" => &self.disruption_budgets,
             _ => &self.pods,
         };

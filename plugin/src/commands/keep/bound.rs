@@ -15,7 +15,7 @@ use crate::text::age;
 const AT_ONCE: usize = 16;
 const DEFAULT: Duration = Duration::from_hours(7 * 24);
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Bound {
     Known(Retention),
     /// It also does not know the annotation that keeps a retention from being shortened.
@@ -23,37 +23,51 @@ enum Bound {
     Unreadable,
 }
 
-pub async fn notes(fleet: &Fleet, pods: &[&Pod], length: &str) -> Vec<String> {
-    let (asked, scraper) = (Retention::asked_by(length), &Scraper::new(fleet, "/metrics"));
-    let read = async |node: &str| match async { scraper.page(&fleet.agent_on(node).await?).await }.await {
-        Ok(page) => max_pod_retention(&page).map_or(Bound::OldAgent, Bound::Known),
-        Err(_) => Bound::Unreadable,
-    };
-    let nodes = BTreeSet::from_iter(pods.iter().map(|pod| &*pod.spec.node_name).filter(|node| !node.is_empty()));
-    let mut bounds = stream::iter(nodes).map(|node| async move { (node, read(node).await) }).buffered(AT_ONCE);
-    let mut by_bound = BTreeMap::<Bound, Vec<String>>::new();
-    while let Some((node, bound)) = bounds.next().await {
-        by_bound.entry(bound).or_default().push(node.to_owned());
+/// By node.
+pub struct Bounds<'a>(BTreeMap<&'a str, Bound>);
+
+impl<'a> Bounds<'a> {
+    pub async fn read(fleet: &Fleet, pods: &'a [Pod]) -> Self {
+        let scraper = &Scraper::new(fleet, "/metrics");
+        let read = async |node: &str| match async { scraper.page(&fleet.agent_on(node).await?).await }.await {
+            Ok(page) => max_pod_retention(&page).map_or(Bound::OldAgent, Bound::Known),
+            Err(_) => Bound::Unreadable,
+        };
+        let nodes = BTreeSet::from_iter(pods.iter().map(|pod| &*pod.spec.node_name).filter(|node| !node.is_empty()));
+        Self(stream::iter(nodes).map(|node| async move { (node, read(node).await) }).buffered(AT_ONCE).collect().await)
     }
-    let note = |(bound, nodes): (_, Vec<String>)| match (bound, some_of(&nodes)) {
-        (Bound::OldAgent, nodes) => Some(format!(
-            "The agent on {nodes} is of an earlier release, and keeps a pod for no longer than you asked, even if its \
-             settings would."
-        )),
-        (Bound::Known(Retention::ZERO), nodes) => {
-            Some(format!("The annotation has no effect on {nodes}; ask an operator."))
+
+    /// The most that the pod can be promised.
+    pub fn of(&self, pod: &Pod) -> Retention {
+        match self.0.get(&*pod.spec.node_name) {
+            Some(&Bound::Known(bound)) => bound,
+            _ => Retention::For(DEFAULT),
         }
-        (Bound::Known(bound @ Retention::For(most)), nodes) if bound < asked => Some(format!(
-            "That is more than gc.max_pod_retention allows on {nodes}. A pod there gets {}, or its ordinary retention \
+    }
+
+    pub fn notes(&self, length: &str) -> Vec<String> {
+        let (asked, mut by_bound) = (Retention::asked_by(length), BTreeMap::<Bound, Vec<String>>::new());
+        self.0.iter().for_each(|(&node, &bound)| by_bound.entry(bound).or_default().push(node.to_owned()));
+        let note = |(bound, nodes): (_, Vec<String>)| match (bound, some_of(&nodes)) {
+            (Bound::OldAgent, nodes) => Some(format!(
+                "The agent on {nodes} is of an earlier release, and keeps a pod for no longer than you asked, even if its \
+             settings would."
+            )),
+            (Bound::Known(Retention::ZERO), nodes) => {
+                Some(format!("The annotation has no effect on {nodes}; ask an operator."))
+            }
+            (Bound::Known(bound @ Retention::For(most)), nodes) if bound < asked => Some(format!(
+                "That is more than gc.max_pod_retention allows on {nodes}. A pod there gets {}, or its ordinary retention \
              if that is longer.",
-            age(most)
-        )),
-        (Bound::Unreadable, _) if Retention::For(DEFAULT) < asked => Some(format!(
-            "By default a node allows at most {}, which is less than was asked. This cluster's gc.max_pod_retention \
+                age(most)
+            )),
+            (Bound::Unreadable, _) if Retention::For(DEFAULT) < asked => Some(format!(
+                "By default a node allows at most {}, which is less than was asked. This cluster's gc.max_pod_retention \
              could not be read.",
-            age(DEFAULT)
-        )),
-        _ => None,
-    };
-    by_bound.into_iter().filter_map(note).collect()
+                age(DEFAULT)
+            )),
+            _ => None,
+        };
+        by_bound.into_iter().filter_map(note).collect()
+    }
 }

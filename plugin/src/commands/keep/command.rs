@@ -1,5 +1,7 @@
 //! Annotates the pods, and says what came of each.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use bilgepump_common::retention::Retention;
 use futures_util::{StreamExt, stream};
@@ -7,7 +9,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{bound, outlook};
+use super::bound::Bounds;
+use super::deletion::Owners;
+use super::outlook;
 use crate::args::KeepRequest;
 use crate::cluster::{AgentError, Api, ApiError, Fleet, Pod, is_forbidden};
 use crate::commands::kubelet_log;
@@ -23,8 +27,10 @@ struct Row {
     state: State,
     /// Its annotation's value.
     retention: Option<String>,
-    /// When that ends, for a pod that has finished.
+    /// For a pod that has finished: when that ends, or what its node and its owner allow of it.
     until: Option<Timestamp>,
+    /// Whether its owner may delete it before that.
+    may_be_deleted: bool,
     error: Option<String>,
 }
 
@@ -33,6 +39,10 @@ struct Row {
 enum State {
     Kept,
     AlreadyKept,
+    /// It is annotated, but may have been collected.
+    Unconfirmed,
+    /// Its node ignores the annotation.
+    Ignored,
     Collected,
     Deleted,
     Failed,
@@ -41,15 +51,16 @@ enum State {
 pub async fn run(fleet: &Fleet, request: &KeepRequest) -> Result<Shortcomings> {
     let subject = Subject::of(fleet, &request.target).await?;
     let pods = find(fleet, &subject, request).await?;
-    let rows: Vec<Row> =
+    let mut rows: Vec<Row> =
         stream::iter(&pods).map(|pod| keep(fleet, pod, &request.length)).buffered(AT_ONCE).collect().await;
-    let is_kept = |row: &Row| matches!(row.state, State::Kept | State::AlreadyKept);
-    let kept = Vec::from_iter(pods.iter().zip(&rows).filter(|(_, row)| is_kept(row)).map(|(pod, _)| pod));
-
-    let (mut notes, later) = tokio::join!(bound::notes(fleet, &kept, &request.length), async {
-        let What::Run(run) = &subject.what else { return Vec::new() };
-        outlook::notes(fleet, &subject.namespace, run, &request.length).await
-    });
+    let (bounds, owners, later) =
+        tokio::join!(Bounds::read(fleet, &pods), Owners::read(fleet, &subject.namespace, &pods), async {
+            let What::Run(run) = &subject.what else { return None };
+            outlook::note(fleet, &subject.namespace, run, &request.length).await
+        });
+    let mut notes = if rows.iter().any(Row::is_kept) { bounds.notes(&request.length) } else { Vec::new() };
+    let kept = rows.iter_mut().zip(&pods).filter(|(row, _)| row.is_kept());
+    notes.extend(BTreeSet::from_iter(kept.flat_map(|(row, pod)| row.promise(pod, bounds.of(pod), &owners))));
     notes.extend(later);
     let collected = rows.iter().filter(|row| row.state == State::Collected).count();
     notes.extend((collected > 0).then(|| {
@@ -63,7 +74,9 @@ pub async fn run(fleet: &Fleet, request: &KeepRequest) -> Result<Shortcomings> {
         notes.iter().try_for_each(|note| output::print(&format!("\n{note}")))?;
     }
     let mut shortcomings = Vec::from_iter(rows.iter().filter_map(|row| row.error.clone()).take(AT_ONCE));
-    shortcomings.extend((kept.is_empty() && shortcomings.is_empty()).then(|| "no pod was left to keep".to_owned()));
+    shortcomings.extend(
+        (!rows.iter().any(Row::is_kept) && shortcomings.is_empty()).then(|| "no pod was left to keep".to_owned()),
+    );
     Ok(shortcomings)
 }
 
@@ -115,29 +128,58 @@ async fn keep(fleet: &Fleet, pod: &Pod, length: &str) -> Row {
     let annotated = annotate(&fleet.api, pod, length).await;
     let longer = annotated.as_ref().ok().and_then(Option::as_deref);
     let value = longer.unwrap_or(length);
-    // Only now, since it may have gone while it was being annotated.
-    let state = match &annotated {
-        Err(error) if matches!(error.downcast_ref(), Some(ApiError::NotFound(_))) => State::Deleted,
-        Err(_) => State::Failed,
-        Ok(_) if pod.metadata.deletion_timestamp.is_some() => State::Deleted,
-        Ok(_) if kubelet_log::was_collected(&fleet.api, pod).await => State::Collected,
-        Ok(_) if longer.is_some() => State::AlreadyKept,
-        Ok(_) => State::Kept,
+    let name = &pod.metadata.name;
+    let (state, error) = match &annotated {
+        Err(error) if matches!(error.downcast_ref(), Some(ApiError::NotFound(_))) => (State::Deleted, None),
+        Err(error) => (State::Failed, Some(causes(error.as_ref()))),
+        Ok(_) if pod.metadata.deletion_timestamp.is_some() => (State::Deleted, None),
+        // Only now, since it may have gone while it was being annotated.
+        Ok(_) => match kubelet_log::was_collected(&fleet.api, pod).await {
+            Err(error) => {
+                let why = causes(error.as_ref());
+                (
+                    State::Unconfirmed,
+                    Some(format!("{name} is annotated, but kubelet does not show that it has a log: {why}")),
+                )
+            }
+            Ok(true) => (State::Collected, None),
+            Ok(false) if longer.is_some() => (State::AlreadyKept, None),
+            Ok(false) => (State::Kept, None),
+        },
     };
-    let retention = matches!(state, State::Kept | State::AlreadyKept).then(|| value.to_owned());
-    let until = match (retention.as_deref().map(Retention::asked_by), pod.finished_at()) {
-        (Some(Retention::For(length)), Some(end)) => end.checked_add(length).ok(),
-        _ => None,
-    };
-    let error = annotated.err().filter(|_| state == State::Failed).map(|error| causes(error.as_ref()));
-    Row { pod: pod.metadata.name.clone(), state, retention, until, error }
+    let retention = matches!(state, State::Kept | State::AlreadyKept | State::Unconfirmed).then(|| value.to_owned());
+    Row { pod: name.clone(), state, retention, until: None, may_be_deleted: false, error }
 }
 
 impl Row {
+    fn is_kept(&self) -> bool {
+        matches!(self.state, State::Kept | State::AlreadyKept)
+    }
+
+    /// Cuts what was asked down to what will hold, and returns a note on each deletion that comes before that.
+    fn promise(&mut self, pod: &Pod, bound: Retention, owners: &Owners) -> Vec<String> {
+        if bound == Retention::ZERO {
+            (self.state, self.retention) = (State::Ignored, None);
+            self.error = Some(format!("the node of {} ignores the annotation", self.pod));
+            return Vec::new();
+        }
+        let length = self.retention.as_deref().map_or(bound, Retention::asked_by).min(bound);
+        let deletions = owners.deletions(pod, length);
+        let length = deletions.iter().filter_map(|it| it.after).map(Retention::For).fold(length, Retention::min);
+        if let (Retention::For(length), Some(end)) = (length, pod.finished_at()) {
+            self.until = end.checked_add(length).ok();
+        }
+        self.may_be_deleted = deletions.iter().any(|it| it.after.is_none());
+        deletions.into_iter().map(|it| it.note).collect()
+    }
+
     fn cells(&self) -> [String; 4] {
         let state = match self.state {
+            State::Kept | State::AlreadyKept if self.may_be_deleted => "kept unless deleted",
             State::Kept => "kept",
             State::AlreadyKept => "already kept",
+            State::Unconfirmed => "unconfirmed",
+            State::Ignored => "ignored",
             State::Collected => "already collected",
             State::Deleted => "deleted",
             State::Failed => "not annotated",

@@ -2,6 +2,7 @@
 
 mod bound;
 mod command;
+mod deletion;
 mod outlook;
 
 pub use command::run;

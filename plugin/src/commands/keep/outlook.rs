@@ -1,15 +1,13 @@
-//! What a run's own object says of the pods that it is yet to make, and of when it will delete them.
-
-use std::time::Duration;
+//! What a run's own object says of the pods that it is yet to make.
 
 use bilgepump_common::retention::Retention;
 use bilgepump_common::run::{Kind, Run};
 use serde_json::Value;
 
 use crate::cluster::Fleet;
-use crate::text::{age, count};
+use crate::text::count;
 
-pub async fn notes(fleet: &Fleet, namespace: &str, run: &Run, length: &str) -> Vec<String> {
+pub async fn note(fleet: &Fleet, namespace: &str, run: &Run, length: &str) -> Option<String> {
     let group = match run.kind {
         Kind::Job | Kind::CronJob => "batch/v1",
         Kind::Workflow => "argoproj.io/v1alpha1",
@@ -25,16 +23,9 @@ pub async fn notes(fleet: &Fleet, namespace: &str, run: &Run, length: &str) -> V
         Kind::Job | Kind::Workflow => "Run this again when it has ended".to_owned(),
     };
     let Ok(Some(object)) = fleet.api.get::<Value>(&path).await else {
-        return vec![format!("{run} cannot be read. Any pod that it is yet to make will not be kept. {remedy}.")];
+        return Some(format!("{run} cannot be read. Any pod that it is yet to make will not be kept. {remedy}."));
     };
-    let later = to_be_made(run.kind, &object);
-    let later = later.map(|pods| format!("{run} is yet to make {pods}, which will not be kept. {remedy}."));
-    let specs = [&object["spec"], &object["spec"]["jobTemplate"]["spec"]];
-    let ttl = specs.iter().find_map(|spec| spec["ttlSecondsAfterFinished"].as_u64()).map(Duration::from_secs);
-    let deletion = ttl.filter(|&ttl| Retention::For(ttl) < Retention::asked_by(length)).map(|ttl| {
-        format!("Its ttlSecondsAfterFinished deletes the pods, with their logs, {} after a Job ends.", age(ttl))
-    });
-    later.into_iter().chain(deletion).collect()
+    to_be_made(run.kind, &object).map(|pods| format!("{run} is yet to make {pods}, which will not be kept. {remedy}."))
 }
 
 /// `None` once the run has ended.
