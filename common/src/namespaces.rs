@@ -1,4 +1,4 @@
-//! What an agent serves at `/namespaces`, for `kubectl bilgepump top`.
+//! What an agent tells the plugin of each namespace. It serves [`Namespaces`] at `/namespaces`, for `top`.
 
 use std::collections::BTreeMap;
 
@@ -38,6 +38,27 @@ pub struct Removed {
     pub dated: u64,
     pub total_age_seconds: u64,
     pub youngest_age_seconds: Option<u64>,
+}
+
+/// A namespace's pods that a plan would remove.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct Planned {
+    pub due: u64,
+    pub early: u64,
+    pub youngest_early_age_seconds: Option<u64>,
+}
+
+impl Planned {
+    pub fn add(&mut self, other: Self) {
+        self.due = self.due.saturating_add(other.due);
+        self.early = self.early.saturating_add(other.early);
+        let ages = [self.youngest_early_age_seconds, other.youngest_early_age_seconds];
+        self.youngest_early_age_seconds = ages.into_iter().flatten().min();
+    }
+
+    pub fn pods(self) -> u64 {
+        self.due.saturating_add(self.early)
+    }
 }
 
 impl Held {

@@ -52,7 +52,7 @@ const SWITCH: &str = "BOOL";
 ///
 /// `keep` needs only a tenant's `edit` role in the pods' namespace. Every other command needs the right to list pods,
 /// in the whole cluster or in the `--agent-namespace`. `nodes` and `top` also need list nodes, and get pods/proxy in
-/// the agents' namespace. They use create pods/exec there if a port is closed, and list daemonsets and events to say
+/// the agents' namespace. They use create pods/exec there for `--set` or a closed port, and list daemonsets and events to say
 /// why an agent is not running. `rescue` needs patch pods and get events there, get nodes, and get leases in
 /// kube-node-lease. `--give-up` adds patch nodes and list pods in the whole cluster, and create pods/eviction, get jobs
 /// and list poddisruptionbudgets where its pods are. The others need get pods and create pods/exec in the agents'
@@ -110,7 +110,7 @@ pub enum Command {
     /// In JSON, each of `nodes` has `agent`, which is `answered`, `absent`, `not_running`, `ambiguous`,
     /// `forbidden`, `too_old` or `silent`. If all are silent, a firewall or the chart's metrics.address may keep
     /// the API server from their port. The other commands do not need that port.
-    Nodes(Selection),
+    Nodes(NodesRequest),
     /// Show whose pods fill the nodes, and how long their logs really last
     ///
     /// It has a row for each namespace, or for the one that -n names. PODS and HELD are its pods and their bytes in
@@ -185,6 +185,18 @@ pub struct Selection {
     /// Only the nodes with these labels, such as pool=batch
     #[arg(short = 'l', long, value_name = "LABELS")]
     pub selector: Option<String>,
+}
+
+#[derive(Args)]
+pub struct NodesRequest {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Show what would go with this setting on top of each node's, such as gc.retention=6h; repeatable
+    ///
+    /// It changes no setting, and removes nothing. Each agent's pod lists its runtime once more, so this needs the
+    /// right to create pods/exec there.
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    pub set: Vec<String>,
 }
 
 /// A pod or a run.
@@ -274,7 +286,7 @@ pub struct RescueRequest {
     #[arg(value_parser = node_name)]
     pub node: String,
     /// A setting for this sweep alone, such as gc.min_age=0s; repeatable
-    #[arg(long, value_name = "KEY=VALUE", value_parser = |text: &str| assignment(text).map(|_| text.to_owned()))]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     pub set: Vec<String>,
     /// If finished pods are not enough, cordon the node and evict others; it shows what each costs, and asks
     #[arg(long)]
@@ -319,6 +331,10 @@ fn given_kubectl_flags(matches: &ArgMatches) -> impl Iterator<Item = OsString> {
             flag
         })
     })
+}
+
+fn setting(text: &str) -> Result<String, &'static str> {
+    assignment(text).map(|_| text.to_owned())
 }
 
 /// A name becomes part of a URL and of a command line.

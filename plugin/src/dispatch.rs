@@ -56,7 +56,7 @@ async fn dispatch(cli: Cli) -> Result<Shortcomings> {
     };
     let fleet = &Fleet::connect(cli.options, writes).await?;
     match &cli.command {
-        Command::Nodes(selection) => nodes::run(fleet, selection).await,
+        Command::Nodes(request) => nodes::run(fleet, request).await,
         Command::Top(selection) => top::run(fleet, selection).await,
         Command::Keep(request) => keep::run(fleet, request).await,
         Command::Why(request) => why::run(fleet, request).await,

@@ -5,11 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bilgepump_common::estimate::{Cost, Estimate};
+use bilgepump_common::namespaces::Planned;
 use bilgepump_common::retention::Retention;
 use bilgepump_common::summary::EARLY_REASONS;
-use serde::Serialize;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use crate::cluster::AgentError;
+
+pub const BAD_SETTINGS: &str = "bad settings";
+/// The notes that depend on the settings.
+const OF_THE_PLAN: [&str; 3] = ["incomplete list", "no proof", "safe removals are not enough"];
 
 #[derive(Serialize)]
 pub struct Figures {
@@ -36,30 +42,21 @@ pub struct Lists {
     pub sandboxes: u64,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Planned {
-    pub due: u64,
-    pub early: u64,
-    pub youngest_early_age_seconds: Option<u64>,
-}
-
 #[derive(Serialize)]
 pub struct Youngest {
     pub age_seconds: u64,
     pub namespace: String,
 }
 
-impl Planned {
-    pub fn add(&mut self, other: Self) {
-        self.due = self.due.saturating_add(other.due);
-        self.early = self.early.saturating_add(other.early);
-        let ages = [self.youngest_early_age_seconds, other.youngest_early_age_seconds];
-        self.youngest_early_age_seconds = ages.into_iter().flatten().min();
-    }
-
-    pub fn pods(self) -> u64 {
-        self.due.saturating_add(self.early)
-    }
+/// What `bilgepump status` says of its plan.
+#[derive(Deserialize)]
+pub struct Status {
+    /// An earlier release has none.
+    planned_by_namespace: Option<BTreeMap<String, Planned>>,
+    estimate: Option<Estimate>,
+    complete: bool,
+    no_proof: Option<IgnoredAny>,
+    shortfall: Option<IgnoredAny>,
 }
 
 struct Sample<'a> {
@@ -100,7 +97,8 @@ impl Figures {
         };
 
         let (mut planned, mut by_namespace) = (Planned::default(), BTreeMap::<String, Planned>::new());
-        for sample in all("planned_pods") {
+        // Those pods have gone already, but for their sandboxes.
+        for sample in all("planned_pods").filter(|sample| sample.label("reason") != "resumed") {
             planned.add(pods(EARLY_REASONS.contains(&sample.label("reason")), sample.value));
         }
         let mut add =
@@ -128,13 +126,14 @@ impl Figures {
 
         let limit_bytes = all("list_limit_bytes").next().context("its port serves something else")?.value.max(1);
         let list_bytes = list("containers").zip(list("sandboxes"));
+        let [incomplete, no_proof, shortfall] = OF_THE_PLAN;
         let notes = [
             (all("list_bytes").any(|sample| sample.value > limit_bytes), "over the cap"),
             (list_bytes.is_none(), "has not listed the runtime"),
-            (any("list_complete", 0), "incomplete list"),
-            (list_bytes.is_some() && any("proof_available", 0), "no proof"),
-            (any("shortfall", 1), "safe removals are not enough"),
-            (any("config_valid", 0), "bad settings"),
+            (any("list_complete", 0), incomplete),
+            (list_bytes.is_some() && any("proof_available", 0), no_proof),
+            (any("shortfall", 1), shortfall),
+            (any("config_valid", 0), BAD_SETTINGS),
             (any("log_disk_short", 1), "log disk short"),
         ];
         Ok(Self {
@@ -150,6 +149,26 @@ impl Figures {
             etcd_pinned: any("etcd_pin_wanted", 1).then(|| any("etcd_pinned", 1)),
             estimate,
             notes: notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect(),
+        })
+    }
+
+    /// The same node, with the plan that other settings give.
+    pub fn with_plan(mut self, status: Status) -> Result<Self> {
+        let (by_namespace, mut planned) = (status.planned_by_namespace.ok_or(AgentError::TooOld)?, Planned::default());
+        by_namespace.values().for_each(|&it| planned.add(it));
+        let ages = by_namespace.iter().filter_map(|(namespace, it)| Some((it.youngest_early_age_seconds?, namespace)));
+        let youngest =
+            ages.min().map(|(age_seconds, namespace)| Youngest { age_seconds, namespace: namespace.clone() });
+        let holds = [!status.complete, status.no_proof.is_some(), status.shortfall.is_some()];
+        self.notes.retain(|note| !OF_THE_PLAN.contains(note));
+        self.notes.extend(OF_THE_PLAN.into_iter().zip(holds).filter_map(|(note, holds)| holds.then_some(note)));
+        Ok(Self {
+            planned,
+            planned_by_namespace: by_namespace,
+            youngest_early_removal: None,
+            youngest_planned_early: youngest,
+            estimate: status.estimate,
+            ..self
         })
     }
 }

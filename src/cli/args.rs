@@ -90,6 +90,9 @@ pub enum Command {
     /// `due` is what a sweep would give back, `retained` what a shorter retention would, and `pod_objects` what only
     /// deleting the pods does. Each has `millicores` and `memory_bytes`. It is null without whole lists and proof,
     /// and runtime proof sees no Pod objects.
+    ///
+    /// `planned_by_namespace` has the pods that a sweep would take of ten namespaces, and of the rest as _other. Each
+    /// has `due`, `early` and `youngest_early_age_seconds`.
     Status,
     /// List every container or sandbox, at any size
     List {

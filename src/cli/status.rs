@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use bilgepump_common::estimate::Estimate;
+use bilgepump_common::namespaces::Planned;
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -13,7 +14,7 @@ use crate::cluster::PodLister;
 use crate::config::{Config, Pause, ProofMode};
 use crate::cri::Identity;
 use crate::gc::policy::{Decision, Reason, Shortfall};
-use crate::gc::{Collector, Pass, Relist};
+use crate::gc::{Collector, Pass, Relist, planned_by_namespace};
 use crate::model::{Bytes, CAP, ContainerState, Keep, List, Measure, PerList, SandboxState, Share};
 use crate::node::{Access, KubeletListing, NodeName};
 use crate::pin::{self, Pinner, Role, State};
@@ -40,6 +41,7 @@ struct Status<'a> {
     due_bytes: Bytes,
     reclaimable_bytes: Bytes,
     due_pods: BTreeMap<Reason, usize>,
+    planned_by_namespace: BTreeMap<&'a str, Planned>,
     kept_pods: BTreeMap<Keep, usize>,
     shortfall: Option<&'a Shortfall>,
     memory: MemoryStatus,
@@ -152,6 +154,7 @@ impl<'a> Status<'a> {
                 .map(|&why| (why, pass.plan.count(Decision::Remove(why))))
                 .filter(|(_, n)| *n > 0)
                 .collect(),
+            planned_by_namespace: planned_by_namespace(plan),
             kept_pods: Keep::VARIANTS
                 .iter()
                 .map(|&why| (why, pass.plan.count(Decision::Keep(why))))

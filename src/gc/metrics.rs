@@ -134,9 +134,7 @@ impl CollectionMetrics {
             None => self.max_memory.clear(),
         }
         self.record_estimate(pass.estimate());
-        let removals = plan.removals.iter();
-        self.planned_by_namespace
-            .record(removals.map(|it| (it.pod().namespace.clone(), it.reason, it.terms.age.unwrap_or_default())));
+        self.planned_by_namespace.record(plan);
         set_flag(&self.shortfall, pass.shortfall.is_some());
         set_flag(&self.proof, pass.no_proof.is_none());
         self.early.publish(Instant::now());

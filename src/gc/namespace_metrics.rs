@@ -1,16 +1,15 @@
 //! Whose pods went early, and whose would go, for a bounded number of namespaces.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use bilgepump_common::namespaces::OTHER;
+use bilgepump_common::namespaces::{OTHER, Planned};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
-use super::policy::Reason;
+use super::policy::{Plan, Reason};
 use crate::metrics::{Gauge, Metrics};
-use crate::model::Interned;
 use crate::text::printable;
 
 /// A batch cluster can have thousands of namespaces.
@@ -96,18 +95,21 @@ pub struct PlannedRemovalMetrics {
     youngest: Family<Labels<1>, Gauge>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Planned {
-    due: usize,
-    early: usize,
-    youngest: Option<Duration>,
-}
-
-impl Planned {
-    fn plus(self, other: Self) -> Self {
-        let youngest = self.youngest.into_iter().chain(other.youngest).min();
-        Self { due: self.due + other.due, early: self.early + other.early, youngest }
+/// The [`NAMESPACES`] that would lose the most, and the rest as [`OTHER`]. A pod that only awaits the removal of its
+/// sandboxes has gone already, as far as its tenant can tell.
+pub fn planned_by_namespace(plan: &Plan) -> BTreeMap<&str, Planned> {
+    let mut all: HashMap<&str, Planned> = HashMap::new();
+    for removal in plan.removals.iter().filter(|it| it.reason.is_for_a_finished_pod() && it.reason != Reason::Resumed) {
+        let early = removal.reason.is_early();
+        let youngest_early_age_seconds = removal.terms.age.filter(|_| early).map(|age| age.as_secs());
+        let planned = Planned { due: (!early).into(), early: early.into(), youngest_early_age_seconds };
+        all.entry(&removal.pod().namespace).or_default().add(planned);
     }
+    let mut other = all.remove(OTHER).unwrap_or_default();
+    let mut rows = Vec::from_iter(all);
+    rows.sort_by_key(|&(name, planned)| (Reverse((planned.early, planned.due)), name));
+    rows.drain(rows.len().min(NAMESPACES)..).for_each(|(_, planned)| other.add(planned));
+    rows.into_iter().chain([(OTHER, other)]).collect()
 }
 
 impl PlannedRemovalMetrics {
@@ -118,27 +120,16 @@ impl PlannedRemovalMetrics {
         }
     }
 
-    /// Takes each removal's namespace, reason and age. The caller holds scrapes.
-    pub fn record(&self, removals: impl Iterator<Item = (Interned, Reason, Duration)>) {
-        let mut all: HashMap<Interned, Planned> = HashMap::new();
-        for (namespace, reason, age) in removals.filter(|&(_, reason, _)| reason.is_for_a_finished_pod()) {
-            let (early, sum) = (reason.is_early(), all.entry(namespace).or_default());
-            *sum = sum.plus(Planned { due: (!early).into(), early: early.into(), youngest: early.then_some(age) });
-        }
-        let other = all.remove(&OTHER.into()).unwrap_or_default();
-        let mut rows = Vec::from_iter(all.iter().map(|(name, &planned)| (&**name, planned)));
-        rows.sort_by_key(|&(name, planned)| (Reverse((planned.early, planned.due)), name));
-        let rest = rows.split_off(rows.len().min(NAMESPACES));
-        rows.push((OTHER, rest.into_iter().fold(other, |sum, (_, planned)| sum.plus(planned))));
-
+    /// The caller holds scrapes.
+    pub fn record(&self, plan: &Plan) {
         let labels = |name: &str, when: &str| [namespace_label(name), ("when", when.to_owned())];
         self.pods.clear();
         self.youngest.clear();
-        for (name, planned) in rows {
+        for (name, planned) in planned_by_namespace(plan) {
             self.pods.get_or_create(&labels(name, "due")).set(planned.due as f64);
             self.pods.get_or_create(&labels(name, "early")).set(planned.early as f64);
-            if let Some(age) = planned.youngest {
-                self.youngest.get_or_create(&[namespace_label(name)]).set(age.as_secs() as f64);
+            if let Some(age) = planned.youngest_early_age_seconds {
+                self.youngest.get_or_create(&[namespace_label(name)]).set(age as f64);
             }
         }
     }

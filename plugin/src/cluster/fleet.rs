@@ -14,7 +14,7 @@ use super::api::{Api, ApiError};
 use super::kubectl::{Kubectl, Sink};
 use crate::args::{Format, Options};
 
-const COMMAND_TIMEOUT: Duration = Duration::from_mins(2);
+pub const COMMAND_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Fleet {
     pub api: Api,

@@ -6,15 +6,16 @@ use std::io;
 use std::ops::Add;
 use std::time::Duration;
 
-use anyhow::Result;
-use futures_util::{StreamExt, stream};
-use serde::Serialize;
+use anyhow::{Context, Result, ensure};
+use bilgepump_common::namespaces::Planned;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::scrape::{AT_ONCE, Scraper};
-use crate::args::Selection;
-use crate::cluster::{AgentError, ApiError, Fleet, Member, NoAgent};
-use crate::metrics::{Figures, Planned};
+use crate::args::NodesRequest;
+use crate::cluster::{Agent, AgentError, ApiError, COMMAND_TIMEOUT, Fleet, Member, NoAgent};
+use crate::metrics::{BAD_SETTINGS, Figures, Status};
 use crate::output::{self, Shortcomings, or_dash, progress, say};
 use crate::text::{age, causes, count, size};
 
@@ -43,12 +44,12 @@ enum State {
     Silent,
 }
 
-pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
+pub async fn run(fleet: &Fleet, NodesRequest { selection, set }: &NodesRequest) -> Result<Shortcomings> {
     let members = fleet.members(selection.selector.as_deref()).await?;
     let bar = progress("Asking the agents", Some(members.len()));
     let scraper = Scraper::new(fleet, "/metrics");
-    let rows = stream::iter(members).map(|member| Row::read(&scraper, member)).buffer_unordered(AT_ONCE);
-    let mut rows: Vec<Row> = rows.inspect(|_| bar.inc(1)).collect().await;
+    let rows = stream::iter(members).map(|member| Row::read(fleet, &scraper, member, set)).buffer_unordered(AT_ONCE);
+    let mut rows: Vec<Row> = rows.inspect(|_| bar.inc(1)).try_collect().await?;
     drop(bar);
     rows.sort_by_cached_key(|row| (Reverse(row.fullest()), row.ready, row.node.clone()));
 
@@ -76,6 +77,9 @@ pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
             "NOTE",
         ];
         output::table(header, rows.iter().map(Row::cells))?;
+        if !set.is_empty() {
+            output::print(&format!("\nThat is with {}. The agents' settings have not changed.", set.join(" and ")))?;
+        }
         print_planned(planned, by_namespace)?;
         estimate.filter(|it| !it.is_zero()).map_or(Ok(()), |estimate| output::print(&format!("\n{estimate}")))?;
     }
@@ -83,12 +87,38 @@ pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
     Ok(shortcomings(&rows))
 }
 
+/// With `set`, the plan is that of `bilgepump status`, which has no way to remove anything.
+async fn figures(fleet: &Fleet, scraper: &Scraper<'_>, agent: &Agent, set: &[String]) -> Result<Figures> {
+    let figures = Figures::parse(&scraper.page(agent).await?)?;
+    if set.is_empty() {
+        return Ok(figures);
+    }
+    // Its refusal would be taken for one of `set`.
+    ensure!(!figures.notes.contains(&BAD_SETTINGS), "its own settings are bad");
+    let flags = Vec::from_iter(set.iter().map(|setting| format!("--set={setting}")));
+    let command = Vec::from_iter(["status", "--output=json"].into_iter().chain(flags.iter().map(String::as_str)));
+    let status = scraper.exec(agent, &command, fleet.options.timeout.unwrap_or(COMMAND_TIMEOUT)).await?.json()?;
+    figures.with_plan(Status::deserialize(status).context("the agent could make no plan")?)
+}
+
 impl Row {
-    async fn read(scraper: &Scraper<'_>, Member { node, ready, agent }: Member) -> Self {
+    /// It fails only if the settings are refused.
+    async fn read(
+        fleet: &Fleet,
+        scraper: &Scraper<'_>,
+        Member { node, ready, agent }: Member,
+        set: &[String],
+    ) -> Result<Self> {
         let agent_pod = agent.as_ref().ok().map(|agent| format!("{}/{}", agent.namespace, agent.pod));
         let figures = match agent {
-            Ok(agent) => scraper.page(&agent).await.and_then(|page| Figures::parse(&page)),
+            Ok(agent) => figures(fleet, scraper, &agent, set).await,
             Err(why) => Err(why.into()),
+        };
+        let figures = match figures {
+            Err(error) if matches!(error.downcast_ref(), Some(AgentError::BadInput(_))) => {
+                return Err(error.context(format!("on {node}")));
+            }
+            figures => figures,
         };
         let agent = match figures.as_ref().err().map(|error| (error.downcast_ref(), error.downcast_ref())) {
             None => State::Answered,
@@ -100,7 +130,7 @@ impl Row {
             Some(_) => State::Silent,
         };
         let error = figures.as_ref().err().map(|error| causes(error.as_ref()));
-        Self { node, ready, agent, agent_pod, error, figures: figures.ok() }
+        Ok(Self { node, ready, agent, agent_pod, error, figures: figures.ok() })
     }
 
     fn fullest(&self) -> Option<u64> {

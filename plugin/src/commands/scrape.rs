@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use tokio::sync::Semaphore;
 
-use crate::cluster::{Agent, AgentError, ApiError, Fleet, RECEIPT, is_forbidden};
+use crate::cluster::{Agent, AgentError, Answer, ApiError, Fleet, RECEIPT, is_forbidden};
 use crate::text::causes;
 
 /// Each takes a descriptor, and macOS gives a process 256.
@@ -65,19 +65,24 @@ impl<'a> Scraper<'a> {
     }
 
     async fn by_exec(&self, agent: &Agent) -> Result<String> {
-        let _turn = self.execs.acquire().await?;
-        if let Some(right) = self.missing_right.get() {
-            bail!("{right}");
-        }
         // Kubectl has to start and to log in, too.
         let (command, limit) = (["metrics", RECEIPT, "--", &agent.address, self.route], self.limit.saturating_mul(2));
-        let mut answer = self.fleet.ask_within(agent, &command, limit).await.inspect_err(|error| {
-            if let Some(ApiError::Forbidden(right)) = error.downcast_ref() {
-                self.missing_right.get_or_init(|| right.clone());
-            }
-        })?;
+        let mut answer = self.exec(agent, &command, limit).await?;
         let (page, errors) = (std::mem::take(&mut answer.stdout), answer.finish());
         ensure!(errors.is_empty(), errors.join("; "));
         Ok(page)
+    }
+
+    /// Runs a command in one of many agents.
+    pub async fn exec(&self, agent: &Agent, command: &[&str], limit: Duration) -> Result<Answer> {
+        let _turn = self.execs.acquire().await?;
+        if let Some(right) = self.missing_right.get() {
+            bail!(ApiError::Forbidden(right.clone()));
+        }
+        self.fleet.ask_within(agent, command, limit).await.inspect_err(|error| {
+            if let Some(ApiError::Forbidden(right)) = error.downcast_ref() {
+                self.missing_right.get_or_init(|| right.clone());
+            }
+        })
     }
 }

@@ -36,6 +36,9 @@ fn a_tenant_keeps_a_run_with_their_own_role_and_an_operator_reads_what_went() {
     in_the_run("second", &["a"]);
     in_the_run("third", &["a"]);
     cluster.kubectl("annotate pod third bilgepump/retention=6d");
+    let other_settings =
+        operator("nodes -o json --timeout 2m --set gc.retention=0s --set gc.dry_run=false").ok().json();
+    assert_eq!(other_settings["planned_by_namespace"]["runs"]["due"], 1);
     cluster.await_right("patch pods --as ann");
 
     tenant("keep pipline/ci --for 3d").exits(2).says("is not a kind of run");

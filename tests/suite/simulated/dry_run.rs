@@ -1,5 +1,7 @@
 //! A dry run never passes for success while the node is over the cap.
 
+use crate::support::process::row;
+use crate::support::sim::fleet::{Fleet, page_of};
 use crate::support::sim::*;
 use crate::support::until;
 
@@ -73,4 +75,44 @@ fn kubelet_is_said_to_fail_only_where_it_cannot_be_streaming() {
         let daemon = sim.daemon("");
         until("the log says so", || daemon.process.log().contains(&format!("over the cap{words}")));
     }
+}
+
+#[test]
+fn nodes_shows_what_other_settings_would_take_and_removes_nothing_whatever_they_are() {
+    let (fleet, sim) = (Fleet::new(), Sim::new(CRI_O));
+    sim.configure("gc.dry_run = true");
+    sim.world().add_many("build", 4, Pod { namespace: "ci", ..Pod::young() });
+    sim.world().add_many("load", 2, Pod { namespace: "etl", ..Pod::old() });
+    for node in ["n1", "n2"] {
+        fleet.add_simulated(node, &sim);
+        fleet.objects().pages.insert(format!("agent-{node}"), Some(page_of(&sim, "")));
+    }
+    let nodes = |flags: &str| fleet.plugin(&format!("nodes {flags}"));
+    let [today, the_same] = ["-o json", "-o json --set gc.min_age=1m"].map(|flags| nodes(flags).ok().json());
+    assert_eq!(today, the_same);
+    nodes("--set gc.retention=30m").ok().says("12 pods would go, 0 of them early").says("with gc.retention=30m");
+    let early = nodes("--set gc.retention=never --set gc.max_finished_pods=3").ok();
+    assert!(row(&early, "n1").starts_with("n1 Ready 0% 0% dry run 3 (3 early) 60m (ci)"), "{early:?}");
+    nodes("--set gc.dry_run=false --set gc.retention=0s --set gc.proof=runtime --set gc.settle_time=0s").ok();
+    assert!(!sim.world().was_touched() && sim.journal().is_empty() && sim.world().posted_events.is_empty());
+
+    nodes("--set gc.retentoin=1h").exits(2).says("did you mean gc.retention?");
+    nodes("--set gc.retention").exits(2).says("KEY=VALUE");
+    fleet.add_scripted("old", r#"echo '{"node": "old", "complete": true}'"#);
+    fleet.objects().pages.insert("agent-old".into(), Some(page_of(&sim, "")));
+    assert!(row(&nodes("--set gc.retention=1h").exits(1), "old").contains("too old"));
+}
+
+#[test]
+fn nodes_does_not_count_a_pod_that_went_early_and_only_awaits_its_sandbox_as_due() {
+    let (fleet, sim) = (Fleet::new(), Sim::new(CRI_O));
+    let sandbox = sim.world().add("long", Pod::young());
+    // It ran for two days.
+    std::sync::Arc::make_mut(sim.world().sandboxes.get_mut(&sandbox).unwrap()).created_at -= 48 * HOUR;
+    sim.world().add("short", Pod::young());
+    sim.world().on_call(|_, call| (call.name == "StopPodSandbox").then(|| Fault::Fail(tonic::Status::unknown("no"))));
+    sim.bilgepump("sweep --set gc.max_finished_pods=0").exits(1).says("2 containers");
+    fleet.add_agent("n1", Some(&page_of(&sim, "--dry-run")));
+    let nodes = fleet.plugin("nodes -o json").ok().json();
+    assert!(nodes["planned"]["due"] == 0 && nodes["planned_by_namespace"]["batch"].is_null(), "{nodes}");
 }
