@@ -5,7 +5,10 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::size;
+use crate::text::{count, size};
+
+/// Less than either of these is worth nobody's attention.
+const WORTH_ACTING_ON: Cost = Cost { millicores: 5.0, memory_bytes: 10 << 20 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
@@ -32,8 +35,24 @@ impl Estimate {
         [self.due, self.retained, self.pod_objects]
     }
 
-    pub fn is_zero(&self) -> bool {
-        self.parts() == [Cost::default(); 3]
+    /// In words, with only the parts that are worth acting on. `None` if there is none.
+    pub fn describe(&self) -> Option<String> {
+        let Self { due, retained, pod_objects } = *self;
+        let parts = [
+            (due, format!("A sweep would give back {due}")),
+            (retained, format!("A shorter retention would give back up to {retained} beyond what is due")),
+            (pod_objects, format!("Only deleting the Pod objects gives back {pod_objects} of it")),
+        ];
+        let parts = parts.iter().filter(|(cost, _)| cost.is_worth_acting_on());
+        let parts = String::from_iter(parts.map(|(_, text)| format!("\n  {text}.")));
+        let all = due + retained + pod_objects;
+        (!parts.is_empty()).then(|| format!("Estimate: finished pods cost kubelet and the runtime {all}.{parts}"))
+    }
+}
+
+impl Cost {
+    pub fn is_worth_acting_on(self) -> bool {
+        self.millicores >= WORTH_ACTING_ON.millicores || self.memory_bytes >= WORTH_ACTING_ON.memory_bytes
     }
 }
 
@@ -57,16 +76,9 @@ impl Add for Estimate {
 
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.0} millicores and {}", self.millicores, size(self.memory_bytes))
-    }
-}
-
-impl fmt::Display for Estimate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { due, retained, pod_objects } = *self;
-        writeln!(f, "Estimate: finished pods cost kubelet and the runtime {}.", due + retained + pod_objects)?;
-        writeln!(f, "  A sweep would give back {due}.")?;
-        writeln!(f, "  A shorter retention would give back up to {retained} more.")?;
-        write!(f, "  Only deleting the Pod objects gives back the other {pod_objects}.")
+        match self.millicores.round() as usize {
+            0 => f.write_str(&size(self.memory_bytes)),
+            millicores => write!(f, "{} and {}", count(millicores, "millicore"), size(self.memory_bytes)),
+        }
     }
 }

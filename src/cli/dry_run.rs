@@ -89,7 +89,7 @@ pub fn print(pass: &Pass, logs: &[LogPreview], summary: &Summary, out: &mut Out)
             count(newest, "pod")
         )?;
     }
-    if let Some(estimate) = pass.estimate().filter(|it| !it.is_zero()) {
+    if let Some(estimate) = pass.estimate().and_then(|it| it.describe()) {
         writeln!(out, "{estimate}")?;
     }
     if !logs.is_empty() {

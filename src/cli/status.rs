@@ -220,7 +220,7 @@ impl<'a> Status<'a> {
             writeln!(out, "Kept: {}.", tally(&self.kept_pods))?;
         }
         self.memory.print(out)?;
-        self.estimate.filter(|it| !it.is_zero()).map_or(Ok(()), |estimate| writeln!(out, "{estimate}"))
+        self.estimate.and_then(|it| it.describe()).map_or(Ok(()), |estimate| writeln!(out, "{estimate}"))
     }
 }
 

@@ -157,7 +157,13 @@ impl Collection {
 
     fn act(&mut self, pass: &Pass, config: &Config, took: Duration, awaits_proof: bool) {
         self.last_pass.send_replace(Some(LastPass::new(pass, self.pods.current())));
+        let missing = pass.kept_for(Keep::UnconfirmedDeletion);
+        let listing = self.pods.confirm_deletions(&pass.inventory, missing, pass.under_pressure());
         self.report.pass(pass, config, took);
+        // A list of the pods that is on its way may well show that safe removals are enough.
+        if config.gc.enabled && !awaits_proof && !listing {
+            self.report.shortfall(pass, config);
+        }
         self.report.forget_settled_removals(pass, &self.sweeper);
         self.report.api_problem(self.pods.problem());
         self.report.list_pressure(ListPressure::of(pass, config, &self.sweeper), config);
@@ -166,8 +172,6 @@ impl Collection {
         if self.compared.replace(self.pods.lists()) != Some(self.pods.lists()) {
             name_pods_that_came_back(pass, config);
         }
-        let missing = pass.kept_for(Keep::UnconfirmedDeletion);
-        let listing = self.pods.confirm_deletions(&pass.inventory, missing, pass.under_pressure());
         // Pods that the cache lacks may mean that it is stale, so removals wait for the list that corrects it.
         // Nor does anything go before the first list has shown whether this runtime is kubelet's.
         if config.collects() && !awaits_proof && (!listing || pass.is_urgent()) {

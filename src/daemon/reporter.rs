@@ -158,10 +158,6 @@ impl Reporter {
             let lists = format!("The lists hold {containers} of containers and {sandboxes} of sandboxes");
             self.events.post(config, NodeEvent::EarlyRemovalBegan, format!("Removing {what}. {lists}."));
         }
-        if let Some(shortfall) = said.shortfall.due(pass.shortfall.as_ref()) {
-            error!("{shortfall}");
-            self.events.post(config, NodeEvent::SafeRemovalsNotEnough, shortfall.to_string());
-        }
         if said.log_loss.due((pass.plan.count(Decision::Keep(Keep::LogLoss)) > 0).then_some(())).is_some() {
             warn!("finished pods are kept: {}", Keep::LogLoss.advice());
         }
@@ -172,6 +168,13 @@ impl Reporter {
                 pods = pass.plan.removals.len(),
                 freed, "dry run: would remove; `bilgepump sweep --dry-run` names them"
             );
+        }
+    }
+
+    pub fn shortfall(&mut self, pass: &Pass, config: &Config) {
+        if let Some(shortfall) = self.said.shortfall.due(pass.shortfall.as_ref()) {
+            error!("{shortfall}");
+            self.events.post(config, NodeEvent::SafeRemovalsNotEnough, shortfall.to_string());
         }
     }
 

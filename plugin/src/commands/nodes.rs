@@ -17,7 +17,7 @@ use crate::args::NodesRequest;
 use crate::cluster::{Agent, AgentError, ApiError, COMMAND_TIMEOUT, Fleet, Member, NoAgent};
 use crate::metrics::{BAD_SETTINGS, Figures, Status};
 use crate::output::{self, Shortcomings, or_dash, progress, say};
-use crate::text::{age, causes, count, size};
+use crate::text::{age, causes, count};
 
 const NAMESPACES_SHOWN: usize = 20;
 
@@ -81,7 +81,7 @@ pub async fn run(fleet: &Fleet, NodesRequest { selection, set }: &NodesRequest) 
             output::print(&format!("\nThat is with {}. The agents' settings have not changed.", set.join(" and ")))?;
         }
         print_planned(planned, by_namespace)?;
-        estimate.filter(|it| !it.is_zero()).map_or(Ok(()), |estimate| output::print(&format!("\n{estimate}")))?;
+        estimate.and_then(|it| it.describe()).map_or(Ok(()), |estimate| output::print(&format!("\n{estimate}")))?;
     }
     scraper.advice().iter().for_each(|advice| say(&format!("warning: {advice}")));
     Ok(shortcomings(&rows))
@@ -168,13 +168,7 @@ impl Row {
             })),
             or_dash(youngest.map(|it| format!("{} ({})", age(Duration::from_secs(it.age_seconds)), it.namespace))),
             or_dash(figures.etcd_pinned.map(|pinned| if pinned { "pinned" } else { "not pinned" })),
-            or_dash(
-                figures
-                    .estimate
-                    .map(|it| it.due + it.retained)
-                    .filter(|cost| cost.memory_bytes > 0)
-                    .map(|cost| format!("{:.0} millicores, {}", cost.millicores, size(cost.memory_bytes))),
-            ),
+            or_dash(figures.estimate.map(|it| it.due + it.retained).filter(|cost| cost.is_worth_acting_on())),
             figures.notes.join(", "),
         ]
     }

@@ -51,3 +51,15 @@ fn status_the_dry_run_and_nodes_say_what_a_shorter_retention_would_give_back() {
     sim.world().api_refusal = Some(403);
     assert_eq!(estimate(&sim, "status"), Value::Null);
 }
+
+#[test]
+fn it_prints_only_what_is_worth_acting_on() {
+    let sim = Sim::new(CONTAINERD_2);
+    sim.world().add_many("few", 10, Pod::young());
+    let said = || sim.bilgepump("status").ok().stdout;
+    assert!(!said().contains("Estimate") && estimate(&sim, "status").is_object());
+    sim.world().add_many("more", 90, Pod::young());
+    assert!(said().contains("A shorter retention") && !said().contains("A sweep would give"), "{}", said());
+    sim.world().add("fat", Pod { sandbox_padding: 8 << 20, ..Pod::old() });
+    assert!(said().contains("A sweep would give back") && !said().contains(" 0 millicores"), "{}", said());
+}

@@ -80,7 +80,8 @@ fn nodes_has_a_row_for_every_node_with_the_fullest_first_and_sums_up_what_would_
     let nodes = fleet.plugin("nodes").exits(1).says("could not be read on 3 of 7 nodes");
     let order: Vec<&str> = nodes.stdout.lines().skip(1).take(7).map(|line| line.split(' ').next().unwrap()).collect();
     assert_eq!(order, ["b-full", "b-twin", "a-calm", "e-pending", "c-hung", "c-other", "d-bare"]);
-    let full_row = "b-full NotReady 112% 112% dry run 13 (12 early) 60m (etl) - 2 millicores, 616.7 MiB over the cap";
+    let full_row =
+        "b-full NotReady 112% 112% dry run 13 (12 early) 60m (etl) - 2 millicores and 616.7 MiB over the cap";
     assert_eq!(row(&nodes, "b-full"), full_row);
     assert_eq!(row(&nodes, "a-calm"), "a-calm Ready 6% 6% collecting 0 - - -");
     assert!(row(&nodes, "c-hung").contains("silent: on port 20261: no answer in 5s; by exec: "));

@@ -43,3 +43,19 @@ fn a_sweep_that_gets_under_the_cap_says_that_kubelet_can_list_again() {
     sim.bilgepump("sweep").ok().says("kubelet can list again").says("not enough to get below gc.high_watermark");
     assert!(!sim.bilgepump("sweep").ok().says("which is under the cap").stdout.contains("list again"));
 }
+
+#[test]
+fn an_agent_that_starts_on_a_full_node_blames_nothing_while_a_list_of_pods_is_on_its_way() {
+    for phase in [Some("Succeeded"), None] {
+        let sim = Sim::new(CRI_O);
+        sim.world().add("live", Pod::live());
+        sim.world().add_many("done", 17, Pod { phase, sandbox_padding: 1 << 20, ..Pod::old() });
+        sim.world().holds_lists = true;
+        let daemon = sim.daemon("");
+        daemon.http.await_metric("pass_duration_seconds_count", |passes| passes > 0.0);
+        sim.world().holds_lists = false;
+        daemon.http.await_metric("removed_pods_total", |pods| pods == 17.0);
+        let log = daemon.process.await_log("removed");
+        assert!(!log.contains("not enough") && sim.world().posted_events.is_empty(), "{log}");
+    }
+}

@@ -56,6 +56,9 @@ type Reply = http::Result<http::Response<UnsyncBoxBody<Bytes, Infallible>>>;
 async fn receive(shared: Shared, request: http::Request<Incoming>) -> Reply {
     let (head, body) = request.into_parts();
     let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    while head.uri.path().ends_with("/pods") && shared.lock().unwrap().holds_lists {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
     answer(shared, &http::Request::from_parts(head, body))
 }
 

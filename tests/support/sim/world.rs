@@ -63,6 +63,8 @@ pub struct World {
     pub api_refusal: Option<u16>,
     /// The same, for watches alone.
     pub watch_refusal: Option<u16>,
+    /// While this is set, a list of pods gets no answer.
+    pub holds_lists: bool,
     /// Each with its namespace.
     pub posted_events: Vec<(String, Value)>,
     /// The status with which a namespace refuses events.
@@ -145,6 +147,7 @@ impl World {
             events: Vec::new(),
             api_refusal: None,
             watch_refusal: None,
+            holds_lists: false,
             posted_events: Vec::new(),
             event_refusals: BTreeMap::new(),
             api_requests: Vec::new(),
