@@ -26,6 +26,7 @@ mod age;
 mod retention;
 
 // Clause 10: logs.
+mod log_disk;
 mod logs;
 
 // Clause 11: only kubelet's runtime.
@@ -36,7 +37,7 @@ mod give_up;
 
 pub use finished::{Finished, has_ended};
 pub use give_up::{can_be_given_up, give_up, is_deleted};
-pub use logs::{RemovableLogs, rule_on_logs};
+pub use log_disk::{RemovableLogs, rule_on_logs};
 pub use proof::{ConsistentList, Proof, Snapshot};
 pub use recheck::{Present, Rechecked, recheck};
 pub use retention::{Decider, PodRetention, least_min_age, pod_retention};

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -13,13 +13,17 @@ use crate::gc::journal::{Entry, Journal, Reader, RecordedReason};
 use crate::host::pod_log::LogRoot;
 use crate::model::{ApiPod, Inventory, Phase, PodRef, PodUid, Retention, Space};
 
+/// For how long logs that could not be deleted leave their turn to others.
+const RETRY: Duration = Duration::from_mins(1);
+
 /// A healthy disk can stay short for good, so this reads each line of the journal and measures each folder only once.
 #[derive(Default)]
 pub struct Collected {
     journal: Option<Reader>,
-    /// The line that ended each pod that has a folder, less its records.
+    /// The line that ended each pod that has a folder, less its containers.
     lines: HashMap<PodUid, Line>,
     pods: HashMap<PodUid, (PodLogs, RemovableLogs)>,
+    tried_at: HashMap<PodUid, Instant>,
 }
 
 struct Line {
@@ -32,48 +36,70 @@ impl Collected {
         self.pods.values().map(|(logs, _)| logs)
     }
 
-    /// Takes in the lines that have come since the last call.
-    pub fn read_journal(&mut self, root: &LogRoot, config: &Config) -> io::Result<()> {
+    /// Adds the pods that have been collected since the last call.
+    pub fn read_journal(
+        &mut self,
+        root: &LogRoot,
+        config: &Config,
+        inventory: &Inventory,
+        evidence: &Evidence,
+    ) -> io::Result<()> {
         let mut journal = match self.journal.take().filter(|journal| !journal.is_outdated()) {
             Some(journal) => journal,
             None => Journal::new(config).open()?,
         };
         journal.read_on(|entry| {
             if entry.ends_a_pod() && root.measure(&entry.pod, |_| true).is_ok_and(|space| !space.is_zero()) {
-                self.add(entry);
+                let pod = entry.pod.clone();
+                self.add_line(entry);
+                self.rule_on(pod, None, root, inventory, evidence);
             }
         })?;
         self.journal = Some(journal);
         Ok(())
     }
 
-    pub fn add(&mut self, mut entry: Entry) {
+    pub fn add_line(&mut self, mut entry: Entry) {
         let last_exit = entry.containers.iter().filter_map(|container| container.finished_at).max();
         let by_age = || entry.removed_at.checked_sub(Duration::from_secs(entry.age_seconds?)).ok();
         let ended_at = last_exit.filter(|&exit| exit <= entry.removed_at).or_else(by_age).unwrap_or(entry.removed_at);
-        (entry.containers, entry.sandboxes) = (Vec::new(), Vec::new());
+        entry.containers = Vec::new();
         self.lines.insert(entry.pod.uid.clone(), Line { entry, ended_at });
     }
 
-    /// Rules on every folder anew. One that cannot be read has nothing to give, and holds back no other.
+    /// Rules on every folder anew.
     pub fn find(&mut self, root: &LogRoot, inventory: &Inventory, evidence: &Evidence) -> io::Result<()> {
         let (folders, measured) = (root.pods()?, std::mem::take(&mut self.pods));
         let uids = HashSet::<&PodUid>::from_iter(folders.iter().map(|pod| &pod.uid));
         self.lines.retain(|uid, _| uids.contains(uid));
+        self.tried_at.retain(|_, at| at.elapsed() < RETRY);
         for pod in folders {
-            let line = self.lines.get(&pod.uid);
-            let collected_at = line.map(|line| line.entry.removed_at);
-            let Some(removable) = rule_on_logs(&pod, collected_at, inventory, evidence) else { continue };
-            let measure = || root.measure(&pod, |at| removable.covers(at, Timestamp::now())).unwrap_or_default();
-            let space: Space = measured.get(&pod.uid).map_or_else(measure, |(logs, _)| logs.space);
-            let by_api = || api_pod(&pod, evidence)?.finished_at.timestamp();
-            let ended_at = line.map(|line| line.ended_at).or_else(by_api).unwrap_or(evidence.now.wall);
-            let asks_to_be_kept = removable.goes_last || line.is_some_and(|line| had_more(&line.entry, &evidence.gc));
-            if !space.is_zero() {
-                self.pods.insert(pod.uid.clone(), (PodLogs { pod, space, ended_at, asks_to_be_kept }, removable));
-            }
+            let known = measured.get(&pod.uid).map(|(logs, _)| logs.space);
+            self.rule_on(pod, known, root, inventory, evidence);
         }
         Ok(())
+    }
+
+    /// A folder that cannot be read has nothing to give, and holds back no other.
+    fn rule_on(
+        &mut self,
+        pod: PodRef,
+        known: Option<Space>,
+        root: &LogRoot,
+        inventory: &Inventory,
+        evidence: &Evidence,
+    ) {
+        let line = self.lines.get(&pod.uid);
+        let collected = line.map(|line| (line.entry.removed_at, &*line.entry.sandboxes));
+        let Some(removable) = rule_on_logs(&pod, collected, inventory, evidence) else { return };
+        let measure = || root.measure(&pod, |at| removable.covers(at, Timestamp::now())).unwrap_or_default();
+        let by_api = || api_pod(&pod, evidence)?.finished_at.timestamp();
+        let ended_at = line.map(|line| line.ended_at).or_else(by_api).unwrap_or(evidence.now.wall);
+        let asks_to_be_kept = removable.goes_last || line.is_some_and(|line| had_more(&line.entry, &evidence.gc));
+        let space = known.unwrap_or_else(measure);
+        if !space.is_zero() && !self.tried_at.contains_key(&pod.uid) {
+            self.pods.insert(pod.uid.clone(), (PodLogs { pod, space, ended_at, asks_to_be_kept }, removable));
+        }
     }
 
     /// Has the next [`Self::find`] measure every folder again.
@@ -85,8 +111,9 @@ impl Collected {
     pub fn remove(&mut self, pod: &PodRef, evidence: &Evidence) -> Option<(RemovableLogs, Entry)> {
         let ((_, removable), mut line) =
             (self.pods.remove(&pod.uid)?, Entry::new(pod.clone(), RecordedReason::LogDisk));
-        if let Some(Line { entry, .. }) = self.lines.remove(&pod.uid) {
-            (line.owner, line.runs, line.failed) = (entry.owner, entry.runs, entry.failed);
+        self.tried_at.insert(pod.uid.clone(), Instant::now());
+        if let Some(Line { entry, .. }) = self.lines.get(&pod.uid) {
+            (line.owner, line.runs, line.failed) = (entry.owner.clone(), entry.runs.clone(), entry.failed);
         } else if let Some(api) = api_pod(pod, evidence) {
             let runs = api.runs().iter().map(ToString::to_string).collect();
             (line.owner, line.runs, line.failed) = (api.owner.clone(), runs, api.phase == Phase::Failed);

@@ -150,7 +150,7 @@ impl LogDeleter {
         let Some(last_pass) = self.last_pass.borrow_and_update().clone() else { return Ok(()) };
         let (root, evidence) = (LogRoot::open(folder)?, last_pass.evidence(config));
         // The API server's word will do without it.
-        if let Err(error) = collected.read_journal(&root, config) {
+        if let Err(error) = collected.read_journal(&root, config, &last_pass.inventory, &evidence) {
             self.failed(folder, &error);
         }
         if is_new {

@@ -10,9 +10,9 @@ use super::eviction::Eviction;
 use super::plan::plan;
 use crate::config::Config;
 use crate::gc::Pass;
-use crate::gc::journal::header;
+use crate::gc::journal::{Entry, header};
 use crate::host::pod_log::{LogRoot, disk_of};
-use crate::model::{Inventory, PodRef, Space};
+use crate::model::{PodRef, Space};
 use crate::node::Access;
 
 /// One pod's logs.
@@ -37,14 +37,12 @@ impl LogPreview {
             return Ok(Vec::new());
         }
         let (root, mut collected) = (LogRoot::open(&eviction.folder)?, Collected::default());
-        collected.read_journal(&root, config)?;
-        let mut pods = pass.inventory.pods.clone();
+        collected.read_journal(&root, config, &pass.inventory, &pass.evidence)?;
         for removal in pass.plan.removals.iter().filter(|removal| removal.removable.finished().is_some()) {
-            pods.remove(&removal.pod().uid);
-            collected.add(header(removal, None));
+            let sandboxes = removal.removable.records().sandboxes.iter().map(|it| it.id.clone()).collect();
+            collected.add_line(Entry { sandboxes, ..header(removal, None) });
         }
-        let after = Inventory { pods, lists: pass.inventory.lists.clone(), began: pass.inventory.began };
-        collected.find(&root, &after, &pass.evidence)?;
+        collected.find(&root, &pass.inventory, &pass.evidence)?;
         let chosen = plan(collected.logs().collect(), lacking, disk.size, Timestamp::now());
         Ok(chosen.into_iter().map(|logs| Self { pod: logs.pod.clone(), space: logs.space }).collect())
     }

@@ -25,7 +25,7 @@ fn the_daemon_set_s_pod_reads_kubelet_s_thresholds_by_configz_alone_and_may_dele
     assert!(may("configz") && !may("proxy"));
     let own_log = || cluster.sh("cat /var/log/pods/kube-system_bilgepump-*/bilgepump/0.log");
     until("it has asked kubelet", || {
-        own_log().contains("below 32% free, or 0% of the inodes, by kubelet's eviction thresholds")
+        own_log().contains("below 32% free, or 2% of the inodes, by kubelet's eviction thresholds")
     });
     cluster.await_dead("job");
     until("the job is collected", || cluster.cri().records_of("job").is_empty());

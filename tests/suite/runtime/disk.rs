@@ -171,6 +171,29 @@ fn a_log_that_a_shipper_holds_open_counts_as_freed_until_it_lets_go_or_the_thres
 
 #[test]
 #[ignore = "real node"]
+fn a_log_that_cannot_be_deleted_holds_back_no_other() {
+    let disk = LogDisk::new("");
+    disk.collected(4, 2 * MIB);
+    disk.node.sh("cd /var/log/pods/batch_0_*; mount --bind -o ro main main");
+    disk.leave_free(16);
+    let daemon = disk.daemon("");
+    assert!(disk.deleted(&daemon) == ["1"] && daemon.http.metric(r#"errors_total{cause="pod_logs"}"#) == 1.0);
+}
+
+#[test]
+#[ignore = "real node"]
+fn a_log_can_go_as_soon_as_its_pod_has_been_collected_with_no_further_pass() {
+    let disk = LogDisk::new("");
+    (0..2).for_each(|number| disk.add(&number.to_string(), 2 * MIB, ended(9 - number)));
+    disk.leave_free(16);
+    let daemon = disk.daemon("--set gc.interval=1h");
+    daemon.http.await_metric("last_success_timestamp_seconds", |time| time > 0.0);
+    disk.sim.bilgepump("sweep --retention 0s").ok();
+    daemon.http.await_metric("deleted_log_pods_total", |pods| pods == 1.0);
+}
+
+#[test]
+#[ignore = "real node"]
 fn with_the_journal_on_the_same_full_disk_the_api_server_s_word_frees_it() {
     let disk = LogDisk::new("evictionHard: {nodefs.available: 5%}");
     (0..8).for_each(|number| disk.add(&number.to_string(), 2 * MIB, ended(90 - number)));
