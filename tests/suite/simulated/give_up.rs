@@ -237,8 +237,8 @@ fn a_second_deletion_cuts_a_grace_period_short() {
 }
 
 #[test]
-fn a_finished_pod_that_cannot_be_removed_is_made_up_for_but_by_no_eviction_unless_another_could_be() {
-    for another_can_go in [true, false] {
+fn a_finished_pod_that_cannot_be_removed_is_made_up_for_but_by_no_eviction_if_no_removal_works() {
+    for (others_stuck, another_can_go) in [(0, false), (1, true), (1, false)] {
         let sim = sunk_by_a_deployment();
         sim.configure("gc.dry_run = true");
         for pod in ["web-0", "web-1"] {
@@ -246,24 +246,26 @@ fn a_finished_pod_that_cannot_be_removed_is_made_up_for_but_by_no_eviction_unles
             sim.world().containers.retain(|_, it| it.listed.labels["io.kubernetes.pod.name"] != pod);
             sim.world().delete(pod);
         }
-        let stuck = sim.world().add("stuck", Pod { sandbox_padding: 1 << 20, ..Pod::old() });
+        let mut stuck = vec![sim.world().add("stuck", Pod { sandbox_padding: 1 << 20, ..Pod::old() })];
+        stuck.extend((0..others_stuck).map(|_| sim.world().add("other", Pod::old())));
+        let evicts = others_stuck == 0 || another_can_go;
         another_can_go.then(|| sim.world().add("due", Pod::old()));
         let mut working = sim.world().hook.take().unwrap();
-        sim.world().on_call(move |world, call| match call.name == "StopPodSandbox" && call.id == stuck {
+        sim.world().on_call(move |world, call| match call.name == "StopPodSandbox" && stuck.contains(&call.id) {
             true => Some(Fault::Fail(Status::unknown("its address cannot be released"))),
             false => working(world, call),
         });
         let (fleet, _daemon) = fleet_of(&sim);
         let rescue = || fleet.plugin("rescue n1 --give-up --yes").exits(1).says("cannot remove batch/stuck");
         let mut said = rescue().says("Planning again");
-        if !another_can_go {
+        if !evicts {
             assert!(evicted(&fleet).is_empty() && !is_cordoned(&fleet) && sim.world().killed.is_empty());
             let advice = said.says("its loss may free nothing").stdout;
             sim.world().begin_deleting(advice.trim_end().rsplit(' ').next().unwrap());
             said = rescue();
         }
         said.says("n1 is Ready");
-        assert_eq!((evicted(&fleet).len(), sim.world().killed.len()), (another_can_go.into(), 1));
+        assert_eq!((evicted(&fleet).len(), sim.world().killed.len()), (evicts.into(), 1));
     }
 }
 

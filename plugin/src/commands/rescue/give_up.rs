@@ -68,7 +68,8 @@ async fn plan_for(orders: &Orders<'_>, look: &Swept, only: Option<&[PlannedPod]>
     if let Some(obstacle) = &outlook.obstacle {
         bail!("giving pods up would free nothing: {obstacle}");
     }
-    let removals_fail = each(&look.summary, "failures").count() > 0 && look.summary["removed"]["sandboxes"] == 0;
+    // One failure may be that pod's own.
+    let removals_fail = each(&look.summary, "failures").count() > 1 && look.summary["removed"]["sandboxes"] == 0;
     match outlook.pods.is_empty() {
         true => Ok(Plan::NotEnough),
         false => plan(orders.fleet, &orders.agent.node, outlook, only, removals_fail).await,
