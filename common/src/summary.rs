@@ -12,7 +12,7 @@ use crate::run::Run;
 use crate::text::age;
 
 /// The reasons for which a pod goes ahead of its retention.
-pub const EARLY_REASONS: [&str; 3] = ["pressure", "count", "memory"];
+const EARLY_REASONS: [&str; 3] = ["pressure", "count", "memory"];
 pub const HEADER: [&str; 8] = ["LAST REMOVED", "NAMESPACE", "RUN", "PODS", "FAILED", "EARLY", "YOUNGEST EARLY", "WHY"];
 
 /// What is needed of an entry of `history -o json`.

@@ -52,14 +52,14 @@ const SWITCH: &str = "BOOL";
 ///
 /// `keep` needs only a tenant's `edit` role in the pods' namespace. Every other command needs the right to list pods,
 /// in the whole cluster or in the `--agent-namespace`. `nodes` and `top` also need list nodes, and get pods/proxy in
-/// the agents' namespace. They use create pods/exec there for `--set` or a closed port, and list daemonsets and events to say
-/// why an agent is not running. `rescue` needs patch pods and get events there, get nodes, and get leases in
+/// the agents' namespace. They use create pods/exec there for `--set` or a closed port, and list daemonsets and events
+/// to say why an agent is not running. `rescue` needs patch pods and get events there, get nodes, and get leases in
 /// kube-node-lease. `--give-up` adds patch nodes and list pods in the whole cluster, and create pods/eviction, get jobs
 /// and list poddisruptionbudgets where its pods are. The others need get pods and create pods/exec in the agents'
 /// namespace, which is root on the node. `why` and `logs` need get pods in the pod's namespace, unless you give
 /// `--node`, and list pods there for a run. `logs` needs get pods/log; for what was not collected, those are all that
-/// it needs. `history`, and the search for a deleted pod, need list nodes unless you give `--node`. On a 403 the
-/// plugin names the right that is missing.
+/// it needs. `history`, and the search for a deleted pod, need list nodes unless you give `--node`. On a 403 the plugin
+/// names the right that is missing.
 #[derive(Parser)]
 #[command(version, bin_name = "kubectl bilgepump", after_help = EXAMPLES, max_term_width = 100)]
 pub struct Cli {
@@ -120,16 +120,17 @@ pub enum Command {
     /// and the SHORTEST time from a pod's end until `kubectl logs` stopped working. Each node names 1,000 namespaces,
     /// and counts the rest as _other. A node whose agent cannot be read is named, and makes it exit 1.
     ///
-    /// JSON has `hours`, `failed_nodes` and `namespaces`, each with `namespace`, `pods`, `newest_pods`, `container_bytes`,
-    /// `sandbox_bytes`, `nodes`, `fullest_node`, `fullest_node_bytes`, `removed_due`, `removed_early`,
-    /// `mean_log_seconds` and `shortest_log_seconds`.
+    /// JSON has `hours`, `failed_nodes` and `namespaces`, each with `namespace`, `pods`, `newest_pods`,
+    /// `container_bytes`, `sandbox_bytes`, `nodes`, `fullest_node`, `fullest_node_bytes`, `removed_due`,
+    /// `removed_early`, `mean_log_seconds` and `shortest_log_seconds`.
     Top(Selection),
     /// Keep the logs of a run's pods, or of one pod, for longer
     ///
     /// It sets the annotations bilgepump/retention and bilgepump/retention-at-least, and never shortens what a pod
     /// has. It says which pods were collected already, which are yet to be made, whether the node allows less than you
-    /// ask, and whether their owner deletes them sooner, as far as your rights show it. It exits 1 if a pod could not be
-    /// annotated, if kubelet does not confirm its log, if its node ignores the annotation, or if none was left to keep.
+    /// ask, and whether their owner deletes them sooner, as far as your rights show it. It exits 1 if a pod could not
+    /// be annotated, if kubelet does not confirm its log, if its node ignores the annotation, or if none was left to
+    /// keep.
     ///
     /// JSON has `namespace`, `notes` and `pods`, each with `pod`, `retention`, `until`, `may_be_deleted`, `error` and
     /// a `state` of kept, already_kept, unconfirmed, ignored, collected, deleted or failed. `until` is what the

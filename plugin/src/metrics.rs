@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use bilgepump_common::estimate::{Cost, Estimate};
 use bilgepump_common::namespaces::Planned;
 use bilgepump_common::retention::Retention;
-use bilgepump_common::summary::EARLY_REASONS;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -97,19 +96,15 @@ impl Figures {
         };
 
         let (mut planned, mut by_namespace) = (Planned::default(), BTreeMap::<String, Planned>::new());
-        // Those pods have gone already, but for their sandboxes.
-        for sample in all("planned_pods").filter(|sample| sample.label("reason") != "resumed") {
-            planned.add(pods(EARLY_REASONS.contains(&sample.label("reason")), sample.value));
-        }
-        let mut add =
-            |sample: &Sample, it| by_namespace.entry(sample.label("pod_namespace").into()).or_default().add(it);
+        let mut add = |sample: &Sample, it| {
+            by_namespace.entry(sample.label("pod_namespace").into()).or_default().add(it);
+            planned.add(it);
+        };
         for sample in all("namespace_planned_pods") {
             add(sample, pods(sample.label("when") == "early", sample.value));
         }
         for sample in all("namespace_planned_youngest_age_seconds") {
-            let age = Planned { youngest_early_age_seconds: Some(sample.value), ..Planned::default() };
-            add(sample, age);
-            planned.add(age);
+            add(sample, Planned { youngest_early_age_seconds: Some(sample.value), ..Planned::default() });
         }
 
         let cost = |part| {

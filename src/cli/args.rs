@@ -160,7 +160,8 @@ pub enum Command {
     /// pod, and `source` is the file and line.
     ///
     /// An unfinished pod shows the retention that it will get if it succeeds. It has no `due_at`, nor has a
-    /// pod whose retention has no end, or that stays as one of the newest. A deleted pod has neither field, since it goes at once.
+    /// pod whose retention has no end, or that stays as one of the newest. A deleted pod has neither field, since it
+    /// goes at once.
     Why(PodArgs),
     /// Show what was removed, how it had ended, and why it went
     ///
@@ -240,10 +241,10 @@ pub enum Command {
     /// Check or show the settings
     ///
     /// A duration needs a unit, as in 90s, 1h30m, 1.5h, 7d, "2 weeks" or PT1H; months and years are refused.
-    /// A retention may also be never, and gc.retention auto. A share is "50%" or 50, and not 0.5. A size is 64MiB, 64Mi or 64MB, from
-    /// 64 KiB to 4 GiB. gc.max_memory is a share above 0 with its % sign, or a size from 1 MiB. An address is
-    /// 0.0.0.0:20260, :20260, 20260, localhost:20260 or `[::]:20260`. A socket is a path or a unix:// URL. An
-    /// empty string unsets a key that has no fixed default.
+    /// A retention may also be never, and gc.retention auto. A share is "50%" or 50, and not 0.5. A size is 64MiB, 64Mi
+    /// or 64MB, from 64 KiB to 4 GiB. gc.max_memory is a share above 0 with its % sign, or a size from 1 MiB. An
+    /// address is 0.0.0.0:20260, :20260, 20260, localhost:20260 or `[::]:20260`. A socket is a path or a unix:// URL.
+    /// An empty string unsets a key that has no fixed default.
     ///
     /// A file is TOML of up to 1 MiB, in UTF-8 or UTF-16. A pipe is read once, and an empty one is an error.
     ///

@@ -94,7 +94,8 @@ impl CurrentPods {
         self.cache.borrow().snapshot.as_ref()?.pods.get(uid).cloned()
     }
 
-    /// Waits until a deletion gives the pod less than these `seconds` of grace, and returns how many. A forced one leaves none.
+    /// Waits until a deletion gives the pod less than these `seconds` of grace, and returns how many. A forced one
+    /// leaves none.
     pub async fn grace_below(&self, uid: &PodUid, seconds: u32) -> u32 {
         loop {
             // The watch wakes nobody for a change to one pod.

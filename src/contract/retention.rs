@@ -23,8 +23,8 @@ pub struct PodRetention<'a> {
     pub decider: Decider<'a>,
     /// Whether it has been singled out to stay, which puts it last in its namespace when pods go early.
     pub goes_last: bool,
-    /// Whether it stays past that length while it is among its namespace's newest.
-    pub is_auto: bool,
+    /// How long it stays while it is among its namespace's newest. Only `auto` makes that more than its `length`.
+    pub as_newest: Retention,
 }
 
 impl PodRetention<'_> {
@@ -48,7 +48,7 @@ pub fn pod_retention<'a>(pod: &Pod, api: Option<&ApiPod>, failed: bool, gc: &'a 
             length: Retention::Never,
             decider: Decider::Rule(rule),
             goes_last: true,
-            is_auto: false,
+            as_newest: Retention::Never,
         };
     }
 
@@ -68,12 +68,12 @@ pub fn pod_retention<'a>(pod: &Pod, api: Option<&ApiPod>, failed: bool, gc: &'a 
         Some(_) => most,
     };
     let goes_last = length > default.0 || (asked.is_some() && (at_least || default.0 == Retention::Never));
-    // A retention that somebody has written down is exact, but one that is asked for as the least shortens nothing.
     let is_auto = gc.retention == DefaultRetention::Auto
         && matches!(default.1, Decider::Retention)
-        && rules().all(|rule| labels.is_none() && rule.selector.is_some())
-        && asked.is_none_or(|asked| at_least || asked > most.0);
-    PodRetention { length, decider, goes_last, is_auto }
+        && rules().all(|rule| labels.is_none() && rule.selector.is_some());
+    // A retention that somebody has written down is exact, unless it is asked for as the least.
+    let as_newest = if is_auto { asked.filter(|_| !at_least).unwrap_or(Retention::Never) } else { length };
+    PodRetention { length, decider, goes_last, as_newest }
 }
 
 type Decided<'a> = (Retention, Decider<'a>);

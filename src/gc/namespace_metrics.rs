@@ -8,7 +8,7 @@ use bilgepump_common::namespaces::{OTHER, Planned};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
-use super::policy::{Plan, Reason};
+use super::policy::Plan;
 use crate::metrics::{Gauge, Metrics};
 use crate::text::printable;
 
@@ -99,7 +99,7 @@ pub struct PlannedRemovalMetrics {
 /// sandboxes has gone already, as far as its tenant can tell.
 pub fn planned_by_namespace(plan: &Plan) -> BTreeMap<&str, Planned> {
     let mut all: HashMap<&str, Planned> = HashMap::new();
-    for removal in plan.removals.iter().filter(|it| it.reason.is_for_a_finished_pod() && it.reason != Reason::Resumed) {
+    for removal in plan.removals.iter().filter(|it| it.reason.is_for_a_finished_pod() && !it.terms.is_half_removed) {
         let early = removal.reason.is_early();
         let youngest_early_age_seconds = removal.terms.age.filter(|_| early).map(|age| age.as_secs());
         let planned = Planned { due: (!early).into(), early: early.into(), youngest_early_age_seconds };

@@ -94,8 +94,10 @@ pub fn newest<'a>(inventory: &'a Inventory, evidence: &Evidence) -> HashSet<&'a 
 pub fn assess(pod: &Arc<Pod>, is_newest: bool, evidence: &Evidence, state: &SweepState) -> Assessment {
     let ruling = rule_on(pod, evidence);
     let (retention, uid, age) = (ruling.retention, &pod.name.uid, ruling.finished.ok().map(|(_, age)| age));
+    let is_half_removed = state.half_removed.contains(uid);
     let has_passed_at = |age: Duration| retention.is_some_and(|retention| retention.length.has_passed_at(age));
-    let stays_as_newest = is_newest && retention.is_some_and(|it| it.is_auto) && age.is_some_and(has_passed_at);
+    let stays_as_newest =
+        is_newest && retention.zip(age).is_some_and(|(it, age)| has_passed_at(age) && !it.as_newest.has_passed_at(age));
     let removable = match ruling.removable {
         Ok(_) if state.backing_off.contains(uid) => Err(Keep::BackingOff),
         removable => removable,
@@ -107,9 +109,8 @@ pub fn assess(pod: &Arc<Pod>, is_newest: bool, evidence: &Evidence, state: &Swee
         let due = match removable.finished() {
             None => is_due.then_some(Reason::Superseded),
             Some(Finished::Deleted) => Some(Reason::Deleted),
-            // Without its containers its age is its sandbox's, so a pod that went early could now seem due.
-            Some(_) if state.half_removed.contains(uid) => Some(Reason::Resumed),
-            Some(_) => is_due.then_some(Reason::Retention),
+            Some(_) if is_due => Some(Reason::Retention),
+            Some(_) => is_half_removed.then_some(Reason::Resumed),
         };
         Candidate { removable, due, goes_last: retention.is_some_and(|retention| retention.goes_last) }
     };
@@ -119,6 +120,7 @@ pub fn assess(pod: &Arc<Pod>, is_newest: bool, evidence: &Evidence, state: &Swee
         age,
         due_at: due_at.filter(|_| !stays_as_newest),
         decided_by: retention.map(|retention| ArcIntern::new(DecidedBy::new(retention, &evidence.gc))),
+        is_half_removed,
         has_keep_rule: retention.is_some_and(PodRetention::is_keep_rule),
     };
     let verdict = Verdict { pod: pod.clone(), decision: Decision::Keep(keep), superseded: 0, terms };

@@ -39,7 +39,7 @@ pub struct RuleMatch {
 
 impl DecidedBy {
     /// `gc` are the settings that gave the retention.
-    pub(super) fn new(PodRetention { decider, length, is_auto, .. }: PodRetention<'_>, gc: &Gc) -> Self {
+    pub(super) fn new(PodRetention { decider, length, as_newest, .. }: PodRetention<'_>, gc: &Gc) -> Self {
         let (setting, origin, rule) = match decider {
             Decider::Rule(rule) => ("gc.rules", Some(&rule.origin), Some(rule)),
             Decider::Retention => ("gc.retention", Some(&gc.origins.retention), None),
@@ -51,7 +51,7 @@ impl DecidedBy {
             setting: setting.to_owned(),
             rule_match: rule.map(RuleMatch::of),
             retention: if rule.is_some_and(|rule| rule.keep) { "keep".to_owned() } else { show_retention(length) },
-            newest: is_auto.then_some(DefaultRetention::NEWEST),
+            newest: (as_newest > length).then_some(DefaultRetention::NEWEST),
             layer: origin.map_or("pod".to_owned(), |origin| origin.layer.to_string()),
             source: origin.and_then(|origin| origin.source.as_ref()).map(bounded),
         }

@@ -67,10 +67,9 @@ impl Case {
             pods.truncate(random.usize(..12));
             pods.push(live);
             // Others come and go meanwhile, large enough to make headway by themselves.
-            let is_being_deleted = random.bool();
-            for _ in 0..random.choice([0, 3]).unwrap() {
-                let mut pod =
-                    TestPod { ended: Some(2 * MINUTE), is_being_deleted, ..TestPod::new(pods.len(), "passing") };
+            let (is_being_deleted, next) = (random.bool(), pods[pods.len() - 1].number + 1);
+            for number in (next..).take(random.choice([0, 3]).unwrap()) {
+                let mut pod = TestPod { ended: Some(2 * MINUTE), is_being_deleted, ..TestPod::new(number, "passing") };
                 pod.bytes[list] = 250_000;
                 pods.push(pod);
             }
@@ -166,6 +165,12 @@ impl Case {
         line
     }
 
+    /// The most that a namespace may keep in pods that are thin beside the `largest` that goes.
+    fn spared(&self, pods: &[TestPod], namespace: &str, largest: u64) -> u64 {
+        let thin = Self::takeable(pods).filter(|pod| pod.namespace == namespace && self.cost(pod) * 10 <= largest);
+        self.total(thin).min(self.headway())
+    }
+
     /// Returns the names of the properties that the case put to the test.
     fn check(&self) -> BTreeSet<&'static str> {
         let state = SweepState { memory_cost: MEMORY, ..SweepState::default() };
@@ -213,12 +218,12 @@ impl Case {
 
         let freed = |within: bool| payments.iter().filter(|it| it.1 == within).map(|it| it.0).sum::<u64>();
         let (size, is_list) = (self.total(&left), matches!(self.budget, Budget::List(_)));
+        let largest = payments.iter().map(|it| it.0).max().unwrap_or(0);
         let cleared =
             is_list && size <= CRITICAL && self.is_critical(size + freed(false) + freed(true) + self.incoming());
         if size > self.target && !cleared {
             let buys = |freed: u64| freed == 0 || freed >= self.headway();
             assert!(buys(freed(true)) && buys(freed(true) + freed(false)), "a loss must buy something");
-            let largest = payments.iter().map(|it| it.0).max().unwrap_or(0);
             let thin = payments.iter().map(|it| it.0).filter(|cost| cost * 10 <= largest);
             assert!(buys(thin.sum()), "thin pods do not go on the strength of far larger ones");
             assert!(
@@ -232,9 +237,9 @@ impl Case {
 
         if size > self.target && (!is_list || self.total(&self.pods) > self.gc.high_watermark.bytes()) {
             let share = self.fair_share(start.as_ref().unwrap_or(&left));
-            for (namespace, _) in self.holdings(&left).into_iter().filter(|&(_, held)| held > share) {
+            for (namespace, held) in self.holdings(&left).into_iter().filter(|&(_, held)| held > share) {
                 let payers = self.payers(&left, namespace);
-                let is_little = self.total(payers.iter().copied()) < self.headway();
+                let is_little = self.total(payers.iter().copied()).min(held - share) < self.headway();
                 assert!(payers.is_empty() || is_little, "{namespace} is above its share, and can pay");
                 tested.insert("waits");
             }
@@ -263,9 +268,9 @@ impl Case {
             tested.insert("within its share");
         }
         // If the goal is out of reach, a pod may be spared for being thin beside any namespace's.
-        let largest = Self::takeable(start).map(|pod| self.cost(pod)).max().unwrap_or(0);
-        let is_spared = |other: &TestPod| !is_reached && self.cost(other) * 10 <= largest;
-        for (other, _) in holdings.iter().filter(|&(_, &more)| more > held) {
+        let largest = if is_reached { 0 } else { Self::takeable(start).map(|pod| self.cost(pod)).max().unwrap_or(0) };
+        let is_spared = |other: &TestPod| self.cost(other) * 10 <= largest;
+        for (other, _) in holdings.iter().filter(|&(other, &more)| more > held + self.spared(left, other, largest)) {
             assert!(self.payers(left, other).into_iter().all(is_spared), "{other} holds more, and should pay first");
             tested.insert("another holds more");
         }

@@ -419,7 +419,7 @@ impl Case {
             (ages.clone().filter(|&age| age < self.age(pod)).count(), ages.filter(|&age| age <= self.age(pod)).count());
         let asked = self.api(pod).and_then(|api| api.retention).filter(|_| self.gc.max_pod_retention > Retention::ZERO);
         let may = self.gc.retention == DefaultRetention::Auto
-            && asked.is_none_or(|asked| asked > self.gc.max_pod_retention.max(self.gc.retention.length()))
+            && asked.is_none_or(|asked| !asked.has_passed_at(self.age(pod)))
             && (self.rules(pod).next().is_none() || self.labels(pod).is_none());
         let is_sure = may && self.rules(pod).next().is_none() && self.gc.failed_retention.is_none();
         (is_sure && as_new <= 10, may && newer < 10)

@@ -82,5 +82,7 @@ pub struct Terms {
     pub due_at: Option<Timestamp>,
     /// For a pod that has not finished, what it will get if it succeeds. A deleted pod has no retention.
     pub decided_by: Option<ArcIntern<DecidedBy>>,
+    /// Whether a sweep has removed a part of it.
+    pub is_half_removed: bool,
     pub has_keep_rule: bool,
 }

@@ -18,8 +18,8 @@ use crate::model::{Bytes, Container, ContainerStatus, PerList, PodRef, RecordId,
 
 /// Kubernetes' own, for a pod that is gone from the API and whose records do not give one.
 const DEFAULT_GRACE_SECONDS: u32 = 30;
-/// Kubelet may be stopping the same record. The runtime then refuses whichever call is behind, at the CNI or again at the
-/// network namespace. So a stop has failed only once it has been refused this often.
+/// Kubelet may be stopping the same record. The runtime then refuses whichever call is behind, at the CNI or again at
+/// the network namespace. So a stop has failed only once it has been refused this often.
 const STOP_TRIES: usize = 3;
 
 /// The node on which a plan's removals are made.

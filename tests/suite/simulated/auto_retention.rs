@@ -58,9 +58,12 @@ fn a_retention_that_is_written_down_is_exact_and_keep_shortens_nothing() {
     ["annotated", "kept", "plain"].iter().for_each(|pod| drop(sim.world().add(pod, ended(9))));
     ["annotated", "kept"].iter().for_each(|pod| sim.world().annotate(pod, "bilgepump/retention", "3d"));
     sim.world().annotate("kept", "bilgepump/retention-at-least", "3d");
-    sim.bilgepump("sweep").ok();
+    // It gets only seven days for certain, but no less than if it had not asked.
+    sim.world().add("greedy", ended(9));
+    sim.world().annotate("greedy", "bilgepump/retention", "30d");
+    sim.bilgepump("sweep --set gc.max_pod_retention=2d").ok();
     assert_eq!(removed(&sim), ["annotated", "failed", "ruled"]);
-    sim.bilgepump("sweep --retention 24h").ok().says("Removed 2 pods");
+    sim.bilgepump("sweep --retention 24h").ok().says("Removed 3 pods");
     sim.bilgepump("config check --set gc.retention=Auto").ok();
     sim.bilgepump("config check --set gc.retention=automatic").exits(2).says(r#""never" or "auto""#);
 }

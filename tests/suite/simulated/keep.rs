@@ -17,7 +17,12 @@ fn fleet(owner: &str, settings: &str) -> Fleet {
     fleet.add_agent("n1", Some(&page_of(&Sim::new(CRI_O), settings)));
     let containers = [json!({"name": "main", "state": {"terminated": {"finishedAt": "2100-01-01T00:00:00Z"}}})];
     let status = json!({"phase": "Failed", "containerStatuses": containers});
-    fleet.objects().pods.push(object("step", owner, json!({"nodeName": "n1"}), status));
+    fleet.objects().pods.push(object(
+        "step",
+        owner,
+        json!({"nodeName": "n1", "containers": [{"name": "main"}]}),
+        status,
+    ));
     fleet.objects().logs.insert("step/main".into(), String::new());
     fleet
 }

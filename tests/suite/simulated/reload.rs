@@ -143,9 +143,9 @@ fn the_copy_of_the_cluster_layer_stays_in_place_and_is_never_an_unsettled_one() 
 
     // With no fresh file of the node's to wait for, only the copy holds a restarted daemon back.
     drop(daemon);
-    fs::remove_file(sim.path("config.toml")).unwrap();
+    ["config.toml", "exact.toml"].iter().for_each(|file| fs::remove_file(sim.path(file)).unwrap());
     std::os::unix::fs::symlink("/dev/null", sim.path("config.toml")).unwrap();
-    let daemon = settling(&sim, "--cluster-config cluster.toml");
+    let daemon = settling(&sim, "--cluster-config cluster.toml --retention 24h");
     assert_nothing_goes(&sim, &daemon);
     assert_eq!(daemon.http.metric("collecting"), 1.0);
     assert_eq!(copy(), KEEP);

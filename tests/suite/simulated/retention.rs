@@ -85,11 +85,12 @@ fn a_pattern_picks_namespaces_by_their_whole_name() {
 
 #[test]
 fn a_verdict_names_the_setting_its_layer_and_its_line_and_when_the_pod_is_due() {
-    let (sim, ended) = (Sim::new(CRI_O), days_ago(2));
+    let (sim, ended) = (Sim::with_defaults(CRI_O), days_ago(2));
     let cluster = "gc.failed_retention = '3d'\n[[gc.rules]]\nnamespace = 'team-*'\nretention = '7d'";
     std::fs::write(sim.path("cluster.toml"), cluster).unwrap();
     sim.configure("\n\n[[gc.rules]]\nselector = 'audit'\nkeep = true");
     let pod = ended_at(ended);
+    sim.world().add_many("newer", 10, Pod::young());
     sim.world().add("plain", pod.clone());
     sim.world().add("failed", Pod { phase: Some("Failed"), ..pod.clone() });
     sim.world().add("team", Pod { namespace: "team-a", ..pod.clone() });
@@ -101,7 +102,7 @@ fn a_verdict_names_the_setting_its_layer_and_its_line_and_when_the_pod_is_due() 
 
     let flags = "--cluster-config cluster.toml --set gc.max_pod_retention=5d";
     let rows = verdicts(&sim, flags);
-    let default = json!({"setting": "gc.retention", "retention": "24h", "layer": "default"});
+    let default = json!({"setting": "gc.retention", "retention": "24h", "newest": 10, "layer": "default"});
     let failed =
         json!({"setting": "gc.failed_retention", "retention": "72h", "layer": "cluster", "source": "cluster.toml:1"});
     let rule = |picks: Value, retention: &str, layer: &str, source: &str| json!({"setting": "gc.rules", "match": picks, "retention": retention, "layer": layer, "source": source});
@@ -112,7 +113,11 @@ fn a_verdict_names_the_setting_its_layer_and_its_line_and_when_the_pod_is_due() 
         ("team", Some(7), rule(json!({"namespace": "team-*"}), "168h", "cluster", "cluster.toml:2")),
         ("audited", None, rule(json!({"selector": "audit"}), "keep", "file", "config.toml:3")),
         ("asks", Some(4), json!({"setting": "bilgepump/retention", "retention": "96h", "layer": "pod"})),
-        ("greedy", Some(5), json!({"setting": "gc.max_pod_retention", "retention": "120h", "layer": "flag"})),
+        (
+            "greedy",
+            Some(5),
+            json!({"setting": "gc.max_pod_retention", "retention": "120h", "newest": 10, "layer": "flag"}),
+        ),
         ("live", None, default),
         ("deleted", None, Value::Null),
     ] {

@@ -34,8 +34,6 @@ impl Sim {
     pub fn new(flavor: Flavor) -> Self {
         let sim = Self::with_defaults(flavor);
         std::fs::write(sim.path("exact.toml"), "gc.retention = '24h'").unwrap();
-        let long_ago = std::time::SystemTime::now() - std::time::Duration::from_hours(1);
-        std::fs::File::open(sim.path("exact.toml")).unwrap().set_modified(long_ago).unwrap();
         sim
     }
 

@@ -61,9 +61,8 @@ impl<'a> Bounds<'a> {
              if that is longer.",
                 age(most)
             )),
-            (Bound::Unreadable, _) if Retention::For(DEFAULT) < asked => Some(format!(
-                "By default a node allows at most {}, which is less than was asked. This cluster's gc.max_pod_retention \
-             could not be read.",
+            (Bound::Unreadable, _) => Some(format!(
+                "By default a node allows at most {}. This cluster's gc.max_pod_retention could not be read, and may be less.",
                 age(DEFAULT)
             )),
             _ => None,
