@@ -68,7 +68,7 @@ lint:
 	deploy/check-version
 
 # PARTS names some of: containerd-1.6 containerd-2 rescue-1.6 rescue-1.7 rescue-2 node simulated usual limits order
-# refusal http memory dead-pods dead-pods-chart fleet pin burst outages soak
+# refusal http memory dead-pods dead-pods-chart fleet pin burst admission outages soak
 bench: $(if $(PARTS),,bench-week)
 	tests/rig/install cluster
 	deploy/build-static $(ARCH) target/static/bilgepump

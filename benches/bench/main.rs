@@ -7,6 +7,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod admission;
 mod agent;
 mod burst;
 mod chart;
@@ -29,7 +30,7 @@ static MISSED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 fn main() -> ExitCode {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 20] = [
+    let parts: [(&str, fn()); 21] = [
         ("containerd-1.6", || runtime::run("1.6")),
         ("containerd-2", || runtime::run("2")),
         ("rescue-1.6", || rescue::run("1.6")),
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         ("dead-pods-chart", chart::draw),
         ("pin", pin::run),
         ("burst", burst::run),
+        ("admission", admission::run),
         ("outages", outages::run),
         ("soak", soak::run),
     ];

@@ -25,16 +25,27 @@ spec:
       expression: object.metadata.?annotations.orValue({})
     - name: labels
       expression: object.metadata.?labels.orValue({})
-    # A sandbox carries all of its pod's labels and annotations, and the list adds up to 11 bytes to each.
+    # The time of a loop grows with the square of its length, and anyone who may create a pod chooses that.
+    - name: areFew
+      expression: size(variables.annotations) + size(variables.labels) <= 100
+    # A sandbox carries all of its pod's labels and annotations, and the list adds up to 11 bytes to each. Many are
+    # measured as one text, which adds 7, and one more for each quote or line break.
     - name: sandboxBytes
       expression: >-
-        660 + variables.annotations.map(key, size(key) + size(bytes(variables.annotations[key])) + 11).sum()
+        660 + (variables.areFew
+        ? variables.annotations.map(key, size(key) + size(bytes(variables.annotations[key])) + 11).sum()
         + variables.labels.map(key, size(key) + size(variables.labels[key]) + 11).sum()
-    # Kubelet keeps a container's last attempt beside the one that runs.
+        : size(bytes("%s%s".format([dyn(variables.annotations), dyn(variables.labels)])))
+        + 4 * (size(variables.annotations) + size(variables.labels)))
+    - name: containers
+      expression: dyn(object.spec.containers) + dyn(object.spec.?initContainers.orValue([]))
+    # Kubelet copies these four fields into a container's record, and keeps its last attempt beside the one that runs.
     - name: containerBytes
       expression: >-
-        (size(object.spec.containers) + size(object.spec.?initContainers.orValue([])))
-        * (object.spec.restartPolicy == "Never" ? 750 : 1500)
+        (size(variables.containers) * 700 + (size(variables.containers) > 500 ? 0 : variables.containers.map(it,
+        size(bytes("%s%s%s%s".format([dyn(it.?image.orValue("")), dyn(it.?terminationMessagePath.orValue("")),
+        dyn(it.?ports.orValue([])), dyn(it.?lifecycle.?preStop.orValue({}))])))).sum()))
+        * (object.spec.restartPolicy == "Never" ? 1 : 2)
     - name: largestBytes
       expression: (variables.annotations.map(key, size(bytes(variables.annotations[key]))) + [0]).max()
     - name: largest
@@ -44,12 +55,14 @@ spec:
       message: This pod's labels and annotations are too large, since {{ $bound }}.
       messageExpression: >-
         "This pod's labels and annotations take " + string(variables.sandboxBytes / 1024) + " KiB, but {{ $bound }}. "
-        + "The largest annotation is " + variables.largest[0] + ", with " + string(variables.largestBytes / 1024) + " KiB. "
+        + (!variables.areFew ? "Give it fewer or smaller ones." : "The largest annotation is " + variables.largest[0] + ", with " + string(variables.largestBytes / 1024) + " KiB. "
         + (variables.largest[0] == "kubectl.kubernetes.io/last-applied-configuration"
         ? "Use kubectl create or kubectl apply --server-side for the pod, or for the run that copies it to its pods."
-        : "Move that text into a ConfigMap or a file.")
+        : "Move that text into a ConfigMap or a file."))
     - expression: variables.containerBytes <= {{ $share }}
-      message: This pod has too many containers, since {{ $bound }}. Split it into several pods.
+      message: >-
+        This pod has too many containers, or their ports or preStop hooks are too large, since {{ $bound }}.
+        Split it into several pods, or move a hook's script into a file.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

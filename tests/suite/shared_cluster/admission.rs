@@ -44,6 +44,24 @@ fn a_large_pod_draws_a_warning_or_a_refusal_when_it_is_made() {
     create(&labelled).ok().says("labels and annotations");
     let containers = Vec::from_iter((0..100).map(|number| container(&format!("c{number}"), "true")));
     create(&pod("many", "Always", &containers)).ok().says("too many containers");
+    let with = |field: &str, value: Value| {
+        let mut pod = task("copied", "true");
+        pod["spec"]["containers"][0][field] = value;
+        pod
+    };
+    let hook = |bytes| json!({"preStop": {"exec": {"command": ["sh", "-c", filler(bytes)]}}});
+    let ports = |count: u32| Value::from_iter((1..=count).map(|port| json!({"containerPort": port})));
+    let path = format!("/{}", "x".repeat(200_000));
+    for pod in
+        [with("lifecycle", hook(1_000_000)), with("ports", ports(5000)), with("terminationMessagePath", path.into())]
+    {
+        create(&pod).ok().says("their ports or preStop hooks are too large");
+    }
+    let many = |count: u32| annotated((0..count).map(|number| (format!("{number:x}"), "")).collect());
+    create(&many(60_000)).ok().says("fewer or smaller");
+    for pod in [with("lifecycle", hook(2000)), with("ports", ports(20)), many(5000)] {
+        assert_eq!(create(&pod).ok().stderr, "");
+    }
     let mirror = annotated(json!({"kubernetes.io/config.mirror": "1", "example.com/script": filler(200_000)}));
     let modest = annotated(json!({"example.com/script": filler(20_000)}));
     for pod in [&task("bare", "true"), &modest, &mirror] {
