@@ -267,7 +267,12 @@ pub enum Command {
     },
     /// Say for each node that its agent is ready or why not, for `helm test`
     #[command(hide = true)]
-    Rollout { namespace: String, release: String },
+    Rollout {
+        namespace: String,
+        release: String,
+        /// The release's ConfigMaps
+        settings: Vec<PathBuf>,
+    },
 }
 
 #[derive(Args)]

@@ -71,6 +71,8 @@ async fn dispatch(cli: Cli, out: &mut Out) -> Result<Shortcomings> {
             out.write_all(http_get(&address, &route).await?.as_bytes())?;
             Ok(Vec::new())
         }
-        Command::Rollout { namespace, release } => rollout::run(access, &namespace, &release, out).await,
+        Command::Rollout { namespace, release, settings } => {
+            rollout::run(access, &namespace, &release, settings, out).await
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use futures_util::{StreamExt, stream};
 
 use super::output::{Out, Shortcomings};
 use crate::cluster::{Api, http_get};
+use crate::config::Sources;
 use crate::node::Access;
 use crate::text::{causes, count};
 
@@ -19,7 +21,13 @@ const TIME_TO_START: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_secs(3);
 const ASKED_AT_ONCE: usize = 64;
 
-pub async fn run(access: Access, namespace: &str, release: &str, out: &mut Out) -> Result<Shortcomings> {
+pub async fn run(
+    access: Access,
+    namespace: &str,
+    release: &str,
+    settings: Vec<PathBuf>,
+    out: &mut Out,
+) -> Result<Shortcomings> {
     let api = access.open(&Default::default()).await?;
     let ours = format!("labelSelector={LABEL},app.kubernetes.io/instance={release}");
     let daemon_sets = await_ready(&api, namespace, &ours).await?;
@@ -47,11 +55,20 @@ pub async fn run(access: Access, namespace: &str, release: &str, out: &mut Out) 
 
     let wanted: u64 = rollout.daemon_sets.iter().map(|set| set.status.desired_number_scheduled).sum();
     let ready = nodes.iter().filter(|node| by_node.get(&*node.metadata.name).is_some_and(|pod| is_ready(pod))).count();
-    Ok(match wanted as usize {
-        0 => vec!["no node is meant to have an agent; check the chart's nodeSelector and affinity".into()],
-        wanted if ready < wanted => vec![format!("{ready} of {} are ready", count(wanted, "agent"))],
-        _ => Vec::new(),
-    })
+    let missing = match wanted as usize {
+        0 => Some("no node is meant to have an agent; check the chart's nodeSelector and affinity".into()),
+        wanted => (ready < wanted).then(|| format!("{ready} of {} are ready", count(wanted, "agent"))),
+    };
+    Ok(missing.into_iter().chain(settings.into_iter().flat_map(refusals)).collect())
+}
+
+/// An agent that refuses new settings stays ready, on its old ones. It may not even have been sent them yet.
+fn refusals(settings: PathBuf) -> impl Iterator<Item = String> {
+    let problems = Sources::new(Some(settings), Vec::new(), Vec::new()).read().load().err();
+    problems
+        .into_iter()
+        .flat_map(|it| it.0)
+        .map(|why| format!("the agents refuse these settings, and keep their old ones: {why}"))
 }
 
 /// The DaemonSets, once all their pods are ready or have had the time.

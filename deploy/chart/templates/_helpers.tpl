@@ -18,3 +18,8 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 {{- define "bilgepump.priorityClass" -}}
 {{ dig "priorityClassName" "system-node-critical" .Values.AsMap }}
 {{- end }}
+
+{{- /* `helm template` asks no cluster, and so knows the API's groups but not their kinds. */}}
+{{- define "bilgepump.knowsTheCluster" -}}
+{{ ternary "true" "" (.Capabilities.APIVersions.Has "v1/Pod") }}
+{{- end }}

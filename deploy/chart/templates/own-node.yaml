@@ -14,10 +14,12 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
   matchConditions:
+    # It names no namespace, since kustomize would move the agents and not this text.
     # Kubernetes 1.30 and 1.31 can be set to leave the node out of tokens. The agents must still work there.
     - name: an-agent-on-a-node
       expression: >-
-        request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "bilgepump.name" . }}"
+        request.userInfo.username.startsWith("system:serviceaccount:")
+        && request.userInfo.username.endsWith(":{{ include "bilgepump.name" . }}")
         && "authentication.kubernetes.io/node-name" in request.userInfo.?extra.orValue({})
   variables:
     - name: node

@@ -14,3 +14,10 @@ fn the_policy_is_left_out_where_it_is_not_wanted_or_not_served() {
     assert!(holds_tokens("--set admission=null") && holds_tokens("--set admission.action="));
     assert!(!holds_tokens("--set admission.ownNodeOnly=false") && !holds_tokens("--kube-version 1.29.9"));
 }
+
+#[test]
+#[ignore = "needs helm"]
+fn helm_template_gives_nothing_of_the_test() {
+    let rendered = |flags: &str| tool(&format!("helm template bilgepump deploy/chart {flags}")).ok().stdout;
+    assert!(!rendered("").contains("-test") && rendered("--api-versions v1/Pod").contains("helm.sh/hook: test"));
+}

@@ -32,7 +32,13 @@ fn with_no_values_the_agent_finds_kubelet_s_runtime_beside_an_idle_one_and_colle
     };
     let before = await_agent(&cluster, "agent");
     collects("first");
-    assert_eq!(row(&cluster.helm("test bilgepump -n kube-system --logs").ok(), "n1"), "n1 ready");
+    let test = || cluster.helm("test bilgepump -n kube-system --logs");
+    let tested = test().ok();
+    assert!(row(&tested, "n1") == "n1 ready" && tested.stdout.matches("AGENT").count() == 1, "{tested:?}");
+    cluster.write("/run/bad.yaml", "config: {gc: {rules: [{selector: tier in gold, keep: true}]}}");
+    cluster.helm(&format!("upgrade bilgepump {} -n kube-system -f /run/bad.yaml", chart())).ok();
+    test().exits(1).says("the agents refuse these settings").says("gc.rules.selector");
+    cluster.helm("rollback bilgepump -n kube-system").ok();
 
     cluster.stop_runtime();
     let why = || agent(&cluster).get("/readyz").unwrap().1;

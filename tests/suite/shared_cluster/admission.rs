@@ -91,7 +91,11 @@ fn an_agent_s_token_speaks_for_its_own_node_alone_and_the_agent_s_own_writes_pas
     load_image(&cluster);
     cluster.create(&[json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n2"}})]);
     let early = "config.gc.max_finished_pods=0,config.gc.min_age=0s,config.gc.interval=1s";
-    apply(&cluster, &manifest_at_once(&format!("--set config.node_condition.enabled=true,{early}")));
+    // The manifest is made for one namespace, and put into another.
+    let flags = format!("--namespace elsewhere --set config.node_condition.enabled=true,{early}");
+    cluster.write("/run/kustomize/manifest.yaml", &manifest_at_once(&flags));
+    cluster.write("/run/kustomize/kustomization.yaml", "namespace: kube-system\nresources: [manifest.yaml]");
+    apply(&cluster, &cluster.kubectl("kustomize /run/kustomize").stdout);
     let pod = await_agent(&cluster, "agent")["metadata"]["name"].take();
     let bound = format!("--bound-object-kind Pod --bound-object-name {}", pod.as_str().unwrap());
     let token = cluster.kubectl(&format!("create token bilgepump -n kube-system {bound}")).stdout;
