@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::deadline::Deadline;
 use super::finding::{Code, Finding, percent};
 use crate::cluster::http_get;
-use crate::host::{Host, Process};
+use crate::host::{Host, Process, yaml};
 use crate::node::{Trust, host_processes};
 use crate::pin::PEER_PORT;
 use crate::text::size;
@@ -41,12 +41,14 @@ async fn ask(host: &Host, etcd: &Process) -> Result<Finding> {
         value.map(|value| value as u64).with_context(|| format!("{address} has no metric {name}"))
     };
     let (used, quota) = (metric("etcd_mvcc_db_total_size_in_bytes")?, metric("etcd_server_quota_backend_bytes")?);
-    let evidence = format!("its database takes {} of a quota of {}", size(used), size(quota));
+    // One that is turned off is negative.
+    let of = if quota == 0 { "and has no quota".into() } else { format!("of a quota of {}", size(quota)) };
+    let evidence = format!("its database takes {} {of}", size(used));
     let finding = match percent(used, quota) {
         _ if has_alarm => Code::EtcdOverQuota.because(format!(
             "the alarm NOSPACE is raised, so every write fails with `database space exceeded`; {evidence}"
         )),
-        90.. => Code::EtcdNearQuota.because(evidence),
+        90.. if quota > 0 => Code::EtcdNearQuota.because(evidence),
         _ => Code::EtcdQuotaOk.because(evidence),
     };
     Ok(finding.about(&address))
@@ -65,6 +67,9 @@ fn plain_address(host: &Host, etcd: &Process) -> Option<String> {
         });
         given.or_else(|| etcd.variable(&format!("ETCD_{}", flag.replace('-', "_").to_uppercase())))
     };
+    // With a file, as on RKE2, etcd ignores its other flags.
+    let file = setting("config-file").map(|path| config_file(host, etcd, &path).unwrap_or_default());
+    let setting = |key: &str| file.as_ref().map_or_else(|| setting(key), |file| file[key].as_str().map(Into::into));
     let clients = setting("listen-client-urls").unwrap_or("http://localhost:2379".into());
     let urls = format!("{},{clients}", setting("listen-metrics-urls").unwrap_or_default());
     let plain =
@@ -72,4 +77,11 @@ fn plain_address(host: &Host, etcd: &Process) -> Option<String> {
     let mut addresses =
         plain.filter_map(|url| url.authority()?.as_str().replace("localhost", "127.0.0.1").parse().ok());
     addresses.find_map(|address| host.listener(address).ok()).map(|address| address.to_string())
+}
+
+/// As the process sees it, which may be in a container.
+fn config_file(host: &Host, etcd: &Process, path: &str) -> Option<Value> {
+    let path = format!("/proc/{}/{}/{path}", etcd.pid(), if path.starts_with('/') { "root" } else { "cwd" });
+    let text = host.path(&path).is_file().then(|| host.read(&path).ok())??;
+    yaml::documents(text.as_bytes(), 1).ok()?.pop()
 }

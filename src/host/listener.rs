@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use procfs::net::{TcpNetEntries, TcpNetEntry};
 use procfs::{FromBufReadSI, current_system_info};
 
+use super::process::Process;
 use super::root::Host;
 
 const LISTEN: &str = "0A";
@@ -15,6 +16,12 @@ const LISTEN: &str = "0A";
 impl Host {
     pub fn has_listener(&self, port: u16) -> bool {
         self.listeners(port).is_ok_and(|listeners| !listeners.is_empty())
+    }
+
+    /// It reads every process's descriptors, and finds none that it has no right to.
+    pub fn listening_process(&self, port: u16) -> Option<Process> {
+        let socket = self.listeners(port).ok()?.first()?.inode;
+        self.processes().find(|process| process.has_socket(socket))
     }
 
     /// Where a server of this machine's that was told to listen on `address` can be reached. If none listens there,

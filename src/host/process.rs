@@ -39,6 +39,10 @@ impl Host {
         processes
     }
 
+    pub(super) fn processes(&self) -> impl Iterator<Item = Process> {
+        procfs::process::all_processes_with_root(self.path("/proc")).into_iter().flatten().flatten().map(Process)
+    }
+
     /// The ids of the processes that have a child.
     pub fn parents(&self) -> Result<HashSet<i32>> {
         let all = procfs::process::all_processes_with_root(self.path("/proc"))?;
@@ -64,6 +68,21 @@ impl Host {
 impl Process {
     pub fn pid(&self) -> i32 {
         self.0.pid
+    }
+
+    pub fn name(&self) -> String {
+        self.0.stat().map(|stat| stat.comm).unwrap_or_default()
+    }
+
+    pub(super) fn has_socket(&self, inode: u64) -> bool {
+        self.0.fd().into_iter().flatten().flatten().any(|fd| fd.target == procfs::process::FDTarget::Socket(inode))
+    }
+
+    /// That of the container that it runs in. Every runtime puts it into the name of the cgroup.
+    pub fn container_id(&self) -> Option<String> {
+        let in_path =
+            |path: &String| path.rsplit(|c: char| !c.is_ascii_hexdigit()).find(|word| word.len() == 64).map(Into::into);
+        self.cgroups().iter().find_map(in_path)
     }
 
     pub fn is_alive(&self) -> bool {

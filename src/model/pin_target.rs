@@ -17,13 +17,14 @@ pub enum Target {
     Service(String),
 }
 
-pub const USUAL_TARGETS: [&str; 8] = [
+pub const USUAL_TARGETS: [&str; 9] = [
     "pod:kube-system/etcd",
     "pod:openshift-etcd/etcd",
     "pod:kube-system/etcd-manager-main/etcd-manager",
     "docker:etcd",
     "service:etcd",
     "service:etcd-member",
+    "service:/system.slice/microshift-etcd.scope",
     "service:/podruntime/etcd",
     "service:/system/etcd",
 ];

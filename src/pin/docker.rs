@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use bollard::errors::Error::DockerResponseServerError;
 use bollard::models::ContainerUpdateBody;
 
+use crate::host::Process;
 use crate::model::CpuSet;
 
 const TIMEOUT_SECONDS: u64 = 5;
@@ -13,11 +14,12 @@ const TIMEOUT_SECONDS: u64 = 5;
 pub struct Container {
     docker: bollard::Docker,
     id: String,
+    pub name: String,
     pub pid: i32,
 }
 
 impl Container {
-    /// The running container of exactly this name, unless it is kubelet's.
+    /// The running container of exactly this name or id, unless it is kubelet's.
     pub async fn find(socket: &Path, name: &str) -> Result<Option<Self>> {
         if !socket.exists() {
             return Ok(None);
@@ -33,12 +35,18 @@ impl Container {
             Err(DockerResponseServerError { status_code: 404, .. }) => return Ok(None),
             found => found.with_context(context)?,
         };
-        // Docker also answers to a prefix of an id.
-        let named = found.name.is_some_and(|found| found.strip_prefix('/') == Some(name));
         let labels = found.config.and_then(|config| config.labels).unwrap_or_default();
         let kubelets = labels.keys().any(|key| key.starts_with("io.kubernetes."));
         let pid = found.state.and_then(|state| state.pid?.try_into().ok()).filter(|&pid| pid > 0);
-        Ok(found.id.zip(pid).filter(|_| named && !kubelets).map(|(id, pid)| Self { docker, id, pid }))
+        let found = found.id.zip(found.name).zip(pid).filter(|_| !kubelets);
+        let found = found.map(|((id, name), pid)| Self { docker, id, name: name.trim_start_matches('/').into(), pid });
+        // Docker also answers to a prefix of an id.
+        Ok(found.filter(|found| found.name == name || found.id == name))
+    }
+
+    /// The name of the one that this process runs in, if Docker says.
+    pub async fn name_of(socket: &Path, process: &Process) -> Option<String> {
+        Some(Self::find(socket, &process.container_id()?).await.ok()??.name)
     }
 
     /// Docker keeps this across a restart of the container, and leaves the other limits alone.

@@ -6,19 +6,20 @@ use anyhow::Result;
 
 use super::docker;
 use super::status::{Cause, Refusal};
+use super::unmanaged::{self, PEER_PORT};
 use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::cri::Runtime;
 use crate::host::{Host, Process};
 use crate::model::{Container, CpuSet, Target, USUAL_TARGETS};
 use crate::node::{ContainerProcesses, Locator, Trust, host_processes, static_containers};
-use crate::text::printable;
 
 /// A container's process appears a moment before its owner reports it, so the first retries are quick.
 const SEARCH_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_mins(1));
 /// How long the result of a search that could not ask every owner is used.
 const PARTIAL_SEARCH_LASTS: Duration = Duration::from_mins(1);
-pub const PEER_PORT: u16 = 2380;
+const NAMES: [&str; 2] = ["etcd", "microshift-etcd"];
+const K3S: [&str; 2] = ["k3s", "k3s-server"];
 
 pub struct Etcd {
     /// The same across restarts and re-creation.
@@ -73,18 +74,17 @@ impl Finder {
         if let Some(etcd) = self.etcd.take().filter(current) {
             return Ok(Some(etcd));
         }
-        let candidates = candidates(host);
+        let candidates = candidates(host, config);
         let pids: Vec<i32> = candidates.iter().map(Process::pid).collect();
         self.miss.take_if(|miss| miss.candidates != pids);
         if let Some(miss) = self.miss.as_ref().filter(|miss| Instant::now() < miss.until) {
             return miss.refusal.clone().map_or(Ok(None), Err);
         }
         let miss = self.miss.take();
-        let on_the_host = candidates.iter().find(|process| !self.has_found && Trust::OnHost.admits(process));
-        let is_hidden = !self.has_found && candidates.is_empty() && host.has_listener(PEER_PORT);
-        let suspicion = on_the_host.map(unmanaged).or(is_hidden.then(hidden));
         let found = match search(host, config, &mut self.locator, candidates).await {
-            Ok(None) => suspicion.map_or(Ok(None), Err),
+            Ok(None) if !self.has_found => {
+                unmanaged::refusal(&named_etcd(host), host, config, &mut self.locator).await.map_or(Ok(None), Err)
+            }
             found => found,
         };
         if matches!(found, Ok(Some(_))) {
@@ -102,29 +102,18 @@ impl Finder {
     }
 }
 
-fn unmanaged(process: &Process) -> Refusal {
-    let service = process.cgroups().into_iter().find(|cgroup| cgroup.ends_with(".service")).map(Target::Service);
-    let remedy = match service {
-        Some(target) => format!("set pin.target = \"{}\"", printable(&target.to_string())),
-        None => "run it as etcd.service, or name its cgroup in pin.target".to_owned(),
-    };
-    Cause::Unmanaged.because(format!(
-        "process {} is named etcd, but is in none of the places that are searched, so it will not be touched; \
-         if it is this node's etcd, {remedy}",
-        process.pid()
-    ))
-}
-
-fn hidden() -> Refusal {
-    Cause::Unknown.because(format!(
-        "something listens on etcd's port {PEER_PORT}, but no process of etcd can be seen from here; Talos hides it from \
-         every pod from 1.14 on"
-    ))
+/// A program of another name counts only where `pin.target` says that etcd is, and only by its port.
+fn candidates(host: &Host, config: &Config) -> Vec<Process> {
+    let named = named_etcd(host);
+    match named.is_empty() && config.pin.target.is_some() {
+        true => Vec::from_iter(host.listening_process(PEER_PORT).filter(|process| !K3S.contains(&&*process.name()))),
+        false => named,
+    }
 }
 
 /// The processes that could be an etcd server, oldest first. The same program is also a proxy.
-fn candidates(host: &Host) -> Vec<Process> {
-    let mut candidates = host.processes_named(&["etcd"]);
+fn named_etcd(host: &Host) -> Vec<Process> {
+    let mut candidates = host.processes_named(&NAMES);
     candidates.retain(|process| {
         let arguments = process.arguments();
         // A zombie has no arguments.
@@ -135,7 +124,7 @@ fn candidates(host: &Host) -> Vec<Process> {
 
 /// This node's etcd, if it has exactly one.
 pub async fn find_etcd(host: &Host, config: &Config) -> Option<Process> {
-    Some(search(host, config, &mut Locator::default(), candidates(host)).await.ok()??.process)
+    Some(search(host, config, &mut Locator::default(), candidates(host, config)).await.ok()??.process)
 }
 
 /// Asks each target whether one of the candidates is its own.
@@ -145,8 +134,10 @@ async fn search(
     locator: &mut Locator,
     mut candidates: Vec<Process>,
 ) -> Result<Option<Etcd>, Refusal> {
-    let usual = || USUAL_TARGETS.iter().filter_map(|target| target.parse().ok()).collect();
-    let targets: Vec<Target> = config.pin.target.clone().map_or_else(usual, |target| vec![target]);
+    let targets = match &config.pin.target {
+        Some(target) => vec![target.clone()],
+        None => usual_targets(config, &candidates).await,
+    };
     let (mut found, mut search_error) = (Vec::new(), None);
     for target in &targets {
         match find_in_target(target, host, config, locator, &mut candidates).await {
@@ -163,7 +154,7 @@ async fn search(
     }
     let embedded = || {
         let is_server = |process: Process| process.arguments().iter().any(|word| word.ends_with("server"));
-        let k3s = host_processes(host, &["k3s", "k3s-server"], Trust::HostRoot).any(is_server);
+        let k3s = host_processes(host, &K3S, Trust::HostRoot).any(is_server);
         let why =
             "k3s runs its datastore inside its own process, so a pin would confine kubelet and the API server too";
         k3s.then(|| Cause::Embedded.because(why.to_owned()))
@@ -172,6 +163,18 @@ async fn search(
         Some(etcd) => Ok(Some(Etcd { partial_since: search_error.map(|_| Instant::now()), ..etcd })),
         None => search_error.or_else(embedded).map_or(Ok(None), Err),
     }
+}
+
+/// Kubespray names a Docker container after its member, such as `etcd1`.
+async fn usual_targets(config: &Config, candidates: &[Process]) -> Vec<Target> {
+    let mut targets = Vec::from_iter(USUAL_TARGETS.iter().filter_map(|target| target.parse().ok()));
+    for process in candidates.iter().filter(|process| !process.is_in_a_pod()) {
+        let name = docker::Container::name_of(&config.pin.docker_endpoint, process).await;
+        let is_a_member =
+            |name: &String| name != "etcd" && name.trim_end_matches(|c: char| c.is_ascii_digit()) == "etcd";
+        targets.extend(name.filter(is_a_member).map(Target::Docker));
+    }
+    targets
 }
 
 /// Takes out of `candidates` the etcd of each thing that fits `target`.

@@ -11,9 +11,11 @@ mod pinner;
 mod record;
 mod status;
 mod store;
+mod unmanaged;
 
 pub use decide::Role;
-pub use find::{PEER_PORT, find_etcd};
+pub use find::find_etcd;
 pub use metrics::PinMetrics;
 pub use pinner::Pinner;
 pub use status::{Cause, PinStatus, State};
+pub use unmanaged::PEER_PORT;

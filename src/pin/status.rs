@@ -37,7 +37,7 @@ pub enum Cause {
     Ambiguous,
     /// etcd is a part of k3s's own process.
     Embedded,
-    /// A process on the host is named etcd, but belongs to no target.
+    /// A process is named etcd or has its port, but belongs to no target.
     Unmanaged,
     Offline,
     AllExclusive,

@@ -42,6 +42,12 @@ fn an_etcd_is_named_before_it_reaches_its_quota() {
         start_with(&format!(" --quota-backend-bytes={:.0}", size / full));
         assert_eq!(finding(&node, &format!("{code} 127.0.0.1:3379"))["severity"], severity);
     }
+    let url = "http://127.0.0.1:3379";
+    let urls =
+        format!("listen-client-urls: {url}\nadvertise-client-urls: {url}\nlisten-peer-urls: http://127.0.0.1:3380");
+    node.write("/run/etcd.yaml", &format!("data-dir: /run/etcd-3379\nquota-backend-bytes: -1\n{urls}"));
+    node.start_service("etcd", "etcd --config-file /run/etcd.yaml");
+    assert_says(&finding(&node, "etcd_quota_ok 127.0.0.1:3379"), "has no quota");
 }
 
 #[test]

@@ -33,10 +33,16 @@ pub fn docker_container_is_pinned(node: &Node) {
         ))
     };
     create("etcd", PORT, "--label io.kubernetes.pod.name=etcd");
-    create("etcd-2", 4379, "");
     node.await_cpus(PORT, &node.all_cpus());
-    node.bilgepump("pin --cpus 1").ok().says("etcd does not run on this node");
+    node.bilgepump("pin --cpus 1").exits(1).says("will not be touched");
     node.sh("docker rm -f etcd");
+    create("store", 4379, "");
+    node.await_cpus(4379, &node.all_cpus());
+    node.bilgepump("pin --cpus 1").exits(1).says(r#"set pin.target = "docker:store""#);
+    node.sh("docker rename store etcd1");
+    node.bilgepump("pin --cpus 1").ok().says("etcd (docker:etcd1) is pinned to CPU 1");
+    node.bilgepump("pin --undo").ok();
+    node.sh("docker rename etcd1 store");
 
     create("etcd", PORT, "");
     let before = limits(node);
@@ -357,4 +363,17 @@ fn a_pin_that_does_not_hold_at_the_first_try_is_made_a_second_time() {
     );
     node.bilgepump("pin --cpus 1").ok();
     assert!(node.path("/var/lib/lost").exists() && node.cpus_of(PORT) == "1");
+}
+
+#[test]
+#[ignore = "real node"]
+fn what_has_etcd_s_port_under_another_name_is_named_with_the_target_that_pins_it() {
+    let node = Node::bare();
+    node.sh("cp $(command -v etcd) /run/etcd-3.4");
+    node.start_service("store", &format!("/run/{}", etcd::command(2379).replacen("etcd", "etcd-3.4", 1)));
+    until("it serves", || node.etcd_on(2379).get("/health").is_some());
+    node.bilgepump("pin --cpus 1").exits(1).says("(etcd-3.4) listens on").says(r#"pin.target = "service:store""#);
+    node.bilgepump("doctor --set pin.cpus=1").says("pin_refused");
+    node.bilgepump("pin --cpus 1 --set pin.target=service:store").ok();
+    assert_eq!(node.cpus_of(2379), "1");
 }
