@@ -1,5 +1,6 @@
 //! `doctor`.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::net::{AddrParseError, IpAddr, SocketAddr};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -13,7 +14,8 @@ use serde_json::json;
 use super::output::{Out, Shortcomings};
 use crate::config::{Sources, period};
 use crate::doctor::{self, Code, Diagnosis, Severity};
-use crate::node::Access;
+use crate::host::Host;
+use crate::node::{Access, in_a_pod};
 use crate::text::count;
 
 #[derive(clap::Args)]
@@ -66,6 +68,9 @@ pub async fn run(sources: &Sources, access: Access, request: &Request, out: &mut
     if out.wants_json() {
         out.json(&json!({ "node": node, "failures": failures, "findings": findings }))?;
     } else {
+        let sees_processes = Host::real().shows_all_processes();
+        let (hidden, findings): (Vec<_>, Vec<_>) =
+            findings.iter().partition(|finding| in_a_pod() && finding.code.is_hidden_from_a_pod(sees_processes));
         let width = findings.iter().map(|finding| finding.code.into_str().len()).max().unwrap_or(0);
         for finding in &findings {
             let subject = finding.subject.as_ref().map(|subject| format!("{subject}: ")).unwrap_or_default();
@@ -73,6 +78,15 @@ pub async fn run(sources: &Sources, access: Access, request: &Request, out: &mut
             if let Some(remedy) = &finding.remedy {
                 writeln!(out, "{:7}  {:>width$}  {remedy}", "", "remedy:")?;
             }
+        }
+        if !hidden.is_empty() {
+            let codes = Vec::from_iter(BTreeSet::from_iter(hidden.iter().map(|finding| finding.code.into_str())));
+            writeln!(
+                out,
+                "{:7}  {}: only `bilgepump doctor` on the host can tell",
+                Severity::Unknown,
+                codes.join(", ")
+            )?;
         }
         out.name_node(node.as_deref())?;
     }

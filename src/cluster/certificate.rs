@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore};
-
-/// The DER of the object identifier 2.5.4.3.
-const COMMON_NAME: [u8; 5] = [6, 3, 0x55, 4, 3];
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+use x509_cert::der::oid::db::rfc4519::CN;
 
 pub struct ClientCertificate {
     chain: Vec<CertificateDer<'static>>,
@@ -29,17 +30,17 @@ impl ClientCertificate {
 
     /// `NAME`, if the subject's common name is `system:node:NAME`.
     pub fn node_name(&self) -> Option<String> {
-        // Only as a trust anchor does rustls parse a certificate of version 1.
-        let mut parsed = RootCertStore::empty();
-        parsed.add(self.chain.first()?.clone()).ok()?;
-        let subject = &parsed.roots.first()?.subject;
-        let at = subject.windows(COMMON_NAME.len()).rposition(|bytes| bytes == COMMON_NAME)?;
-        let name = match subject.get(at + COMMON_NAME.len()..)? {
-            [_tag, 0x82, high, low, rest @ ..] => rest.get(..u16::from_be_bytes([*high, *low]).into())?,
-            [_tag, 0x81, length, rest @ ..] | [_tag, length, rest @ ..] => rest.get(..(*length).into())?,
-            _ => return None,
-        };
-        Some(str::from_utf8(name).ok()?.strip_prefix("system:node:")?.to_owned())
+        let subject = self.parsed()?.tbs_certificate.subject;
+        let name = subject.0.iter().flat_map(|part| part.0.iter()).rfind(|part| part.oid == CN)?;
+        Some(str::from_utf8(name.value.value()).ok()?.strip_prefix("system:node:")?.to_owned())
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        Timestamp::UNIX_EPOCH.checked_add(self.parsed()?.tbs_certificate.validity.not_after.to_unix_duration()).ok()
+    }
+
+    fn parsed(&self) -> Option<Certificate> {
+        Certificate::from_der(self.chain.first()?).ok()
     }
 
     /// rustls's usual way first parses the certificate, and refuses version 1. It is the server's to judge.

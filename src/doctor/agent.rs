@@ -1,6 +1,10 @@
 //! Whether bilgepump itself can do its work here.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use anyhow::{Context, Error, Result, ensure};
+use jiff::Timestamp;
 use nix::unistd::{AccessFlags, access};
 
 use super::deadline::Deadline;
@@ -35,9 +39,11 @@ pub fn api(api: Result<&FromApi, &Error>, config: &Config) -> Finding {
     }
     let api = match api.and_then(|api| api.watch.as_ref().map(|()| api)) {
         Ok(api) => api,
-        Err(error) if matches!(refused_with(error), Some(401 | 403)) => {
-            return Code::ApiForbidden.failed(error);
+        Err(error) if refused_with(error) == Some(401) => {
+            let remedy = "The API server does not accept these credentials at all. Renew them, or check --kubeconfig.";
+            return Code::ApiForbidden.failed(error).with_remedy(remedy);
         }
+        Err(error) if refused_with(error) == Some(403) => return Code::ApiForbidden.failed(error),
         Err(error) => return Code::ApiUnreachable.failed(error),
     };
     match (&api.node, &api.may_post_events) {
@@ -51,6 +57,15 @@ pub fn api(api: Result<&FromApi, &Error>, config: &Config) -> Finding {
             count(api.pods.pods.len(), "pod")
         )),
     }
+}
+
+pub fn expired_certificates(expiries: BTreeMap<PathBuf, Timestamp>, now: Timestamp) -> impl Iterator<Item = Finding> {
+    let finding = |(file, at): (PathBuf, Timestamp)| {
+        Code::CertificateExpired
+            .because(format!("this client certificate expired at {at}"))
+            .about(&file.to_string_lossy())
+    };
+    expiries.into_iter().filter(move |&(_, at)| at < now).map(finding)
 }
 
 pub fn settings(layers: &Layers) -> Finding {

@@ -17,8 +17,12 @@ impl Deadline {
         Self(self.0.min(Instant::now() + time))
     }
 
+    pub fn time_left(self) -> Duration {
+        self.0.saturating_duration_since(Instant::now())
+    }
+
     pub async fn bound<T>(self, probe: impl Future<Output = Result<T>>) -> Result<T> {
-        let time = self.0.saturating_duration_since(Instant::now()).as_secs_f64();
+        let time = self.time_left().as_secs_f64();
         tokio::time::timeout_at(self.0, probe).await.unwrap_or_else(|_| Err(anyhow!("no answer in {time:.0}s")))
     }
 

@@ -7,7 +7,7 @@ use super::deadline::Deadline;
 use super::finding::{Code, Finding};
 use super::leftovers::all as leftovers;
 use super::observe::{ask_api, ask_runtime};
-use super::{agent, conditions, control_plane, daemon, etcd_quota, headroom, metrics_path, oom, slots};
+use super::{agent, conditions, control_plane, daemon, etcd_quota, headroom, metrics_path, oom, slots, status_calls};
 use crate::clock;
 use crate::config::Layers;
 use crate::contract::wrong_runtime;
@@ -41,7 +41,8 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
             let Some(((runtime, inventory), pods)) = listed.zip(pods) else { return Ok(None) };
             Ok(wrong_runtime(runtime, inventory, pods).await)
         };
-        let (components, quota, path, left_over, wrong) = tokio::join!(
+        let (hanging, components, quota, path, left_over, wrong) = tokio::join!(
+            async { status_calls::check(listed?.0, listed?.1, last).await },
             last.bound(async { Ok(control_plane::observe(host, listed, etcd.as_ref()).await) }),
             etcd_quota::check(host, etcd.as_ref(), last),
             metrics_path::check(access.node_name(&kubelet), &node, &kubelet, resolver, last),
@@ -57,6 +58,7 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
         let inventory = listed.map(|(_, inventory)| inventory);
         let mut findings = headroom::lists(cri.as_ref().ok(), pods, config);
         findings.extend(inventory.and_then(headroom::unknown_containers));
+        findings.extend(hanging);
         findings.extend([
             headroom::runtime_memory(cri.as_ref().ok(), host),
             oom::check(host),
@@ -70,6 +72,7 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
         findings.extend(path);
         findings.push(agent::runtime(cri.as_ref().map(|cri| &cri.runtime), wrong.ok().flatten(), config));
         findings.push(agent::api(api.as_ref(), config));
+        findings.extend(agent::expired_certificates(access.certificates(&kubelet), clock::now().wall));
         (findings, cri.map_or(true, |cri| cri.runtime.pid().is_some()))
     };
     let log_disk = async {

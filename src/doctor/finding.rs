@@ -43,6 +43,7 @@ codes! {
     FinishedPodsFew, Ok;
     FinishedPodsPileUp, Warning;
     ContainerStateUnknown, Warning, "Such a container may still run, so its pod is kept. If the pod is finished or deleted, run `crictl stop ID`: that kills whatever is left of it, and containerd then reports it as exited.";
+    ContainerStatusHangs, Failure, "Kubelet makes the same call, so PLEG hangs too. Look for a process of that container that waits for a dead disk or mount. Then end its shim or conmon, or restart the runtime.";
     RuntimeMemoryOk, Ok;
     RuntimeMemoryHigh, Warning, "It grows with each record. Lower gc.max_memory, or shorten gc.retention.";
     RuntimeMemoryGrowing, Warning, "Sweep soon, and then restart CRI-O, which keeps that memory until then: `systemctl restart crio`.";
@@ -117,6 +118,7 @@ codes! {
     ApiUnused, Warning, "Use proof = \"api\" wherever an API server is in reach.";
     ApiUnreachable, Failure, "No pod is collected until it answers. Run `bilgepump doctor` on the control plane's nodes, and check --kubeconfig.";
     ApiForbidden, Failure, "The credentials must list and watch pods. Kubelet's own may, for its own --node-name only.";
+    CertificateExpired, Failure, "If the node's clock is right, the certificate has to be renewed. Kubelet cannot renew one that has expired: join the node again, or give it a new kubeconfig, and restart it.";
     ApiLimited, Warning, "Collection works. For the rest, allow get on nodes, and create on events in every namespace.";
     NodeNotInCluster, Failure, "Check --node-name and --kubeconfig.";
     ConfigOk, Ok;
@@ -155,6 +157,19 @@ pub struct Finding {
 }
 
 impl Code {
+    /// Whether it only says that the agent's pod cannot see the host's files or, unless it `sees_processes`, those.
+    pub fn is_hidden_from_a_pod(self, sees_processes: bool) -> bool {
+        match self {
+            Self::OomKillsUnknown | Self::PodAddressesUnknown => true,
+            Self::RuntimeMemoryUnknown
+            | Self::ShimsUnknown
+            | Self::ControlPlaneUnknown
+            | Self::EtcdQuotaUnknown
+            | Self::PinUnknown => !sees_processes,
+            _ => false,
+        }
+    }
+
     pub fn because(self, evidence: impl AsRef<str>) -> Finding {
         let (severity, remedy) = self.meaning();
         let evidence = printable(evidence.as_ref()).into_owned();

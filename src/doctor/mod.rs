@@ -16,6 +16,7 @@ mod metrics_path;
 mod observe;
 mod oom;
 pub mod slots;
+mod status_calls;
 
 pub use examine::{Diagnosis, examine};
 pub use finding::{Code, Severity};

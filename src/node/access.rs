@@ -1,11 +1,13 @@
 //! This node's credentials for the API server, and its name there.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bilgepump_common::order::POD_UID_VARIABLE;
+use jiff::Timestamp;
 
 use super::kubeconfig::Credentials;
 use super::kubelet::find_kubelet;
@@ -56,6 +58,20 @@ impl Access {
 
     fn given_credentials(&self) -> Option<Result<Credentials>> {
         Some(Credentials::read(&std::env::split_paths(self.kubeconfig.as_ref()?).collect::<Vec<_>>()))
+    }
+
+    /// The file of each client certificate that we or kubelet use, and when that expires.
+    pub fn certificates(&self, kubelet: &Kubelet) -> BTreeMap<PathBuf, Timestamp> {
+        let all = [
+            (self.given_credentials(), self.kubeconfig.clone()),
+            (Some(kubelet_credentials(kubelet)), kubelet.kubeconfig()),
+        ];
+        let expiry = |(credentials, kubeconfig): (Option<Result<Credentials>>, Option<PathBuf>)| {
+            let credentials = credentials?.ok()?;
+            let file = credentials.certificate_file().map(PathBuf::from).or(kubeconfig)?;
+            Some((file, credentials.certificate().ok()??.expires_at()?))
+        };
+        all.into_iter().filter_map(expiry).collect()
     }
 
     pub fn node_name(&self, kubelet: &Kubelet) -> Result<String> {

@@ -65,6 +65,11 @@ impl Credentials {
         ClientCertificate::from_pem(&chain, &key.context("the client certificate has no key")?).map(Some)
     }
 
+    /// `None` if the kubeconfig itself holds the certificate.
+    pub fn certificate_file(&self) -> Option<&str> {
+        self.user.client_certificate.as_deref().filter(|_| self.user.client_certificate_data.is_none())
+    }
+
     /// All but the client certificate. The environment has no say: a proxy there is for pulling images.
     pub fn into_config(self) -> Result<kube::Config> {
         let Self { mut cluster, mut user } = self;

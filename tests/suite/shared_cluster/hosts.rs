@@ -224,3 +224,19 @@ fn an_api_server_is_reached_by_name_past_a_dead_address_and_a_proxy_and_its_cert
     sweep("other.test").exits(1).says("certificate");
     sweep("absent.test").exits(1).says("cannot resolve absent.test");
 }
+
+#[test]
+#[ignore = "real node"]
+fn doctor_gives_the_file_and_the_date_of_a_client_certificate_that_has_expired() {
+    let cluster = Case::begin("expired");
+    let user = certify(&cluster, "old", "genpkey -algorithm ed25519", 3);
+    cluster.write(KUBECONFIG, &kubeconfig(SERVER, &user));
+    assert!(!cluster.bilgepump("doctor").says("api_ok").stdout.contains("certificate_expired"));
+    let date = cluster.sh(
+        "cd /etc/kubernetes/pki; openssl x509 -in old.pem -CA ca.crt -CAkey ca.key -days -1 >expired; cat expired key >old.pem
+         openssl x509 -in old.pem -noout -enddate -dateopt iso_8601 | cut -d= -f2 | tr ' ' T",
+    );
+    let doctor = cluster.bilgepump("doctor").exits(1).says("certificate_expired").says("401");
+    let said = doctor.says(&format!("/etc/kubernetes/pki/old.pem: this client certificate expired at {}", date.trim()));
+    assert!(!said.stdout.contains("must list and watch"));
+}

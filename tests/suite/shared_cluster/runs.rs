@@ -111,7 +111,9 @@ fn a_tenant_keeps_a_run_with_their_own_role_and_an_operator_reads_what_went() {
     });
     // What only the host shows.
     let doctor = operator("doctor n1 --timeout 2m").stdout;
-    ["pod_addresses_unknown", "shims_unknown", "etcd_quota_unknown", "daemon_ok"]
-        .iter()
-        .for_each(|code| assert!(doctor.contains(code), "{doctor}"));
+    let unknown = Vec::from_iter(doctor.lines().filter(|line| line.contains("on the host")));
+    assert!(unknown.len() == 1 && doctor.contains("daemon_ok"), "{doctor}");
+    for code in ["pod_addresses_unknown", "shims_unknown", "etcd_quota_unknown"] {
+        assert!(unknown[0].contains(code), "{doctor}");
+    }
 }

@@ -91,3 +91,16 @@ fn doctor_ends_even_if_a_file_never_answers() {
     let _writer = std::fs::File::options().read(true).write(true).open(sim.path("stalled")).unwrap();
     run(&mut sim.command_of(&product(), "doctor --timeout 1s --config stalled")).exits(1).says("has stalled");
 }
+
+#[test]
+fn a_container_whose_status_call_hangs_is_named() {
+    let sim = Sim::new(CRI_O);
+    sim.world().add_many("fine", 20, Pod::young());
+    let sandbox = sim.world().add("stuck", Pod::live());
+    let stuck = sim.world().members[&sandbox][0].clone();
+    let doctor = || sim.bilgepump("doctor --resolver 127.0.0.1:0 --set runtime.timeout=5s");
+    assert!(!doctor().stdout.contains("container_status_hangs"));
+    let id = stuck.clone();
+    sim.world().on_call(move |_, call| (call.name == "ContainerStatus" && call.id == id).then_some(Fault::Hang));
+    doctor().exits(1).says("container_status_hangs").says(&format!("{stuck} of batch/stuck"));
+}
