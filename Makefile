@@ -3,7 +3,7 @@ export BILGEPUMP_TOOLS ?= $(HOME)/.cache/bilgepump
 
 # A real node needs root. The build does not, so only what was built goes through sudo.
 ifneq ($(shell id -u),0)
-AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP_PATIENCE,BILGEPUMP_RUN,BILGEPUMP,BILGEPUMP_BASELINE,BILGEPUMP_TOOLS,BILGEPUMP_CRIO,BILGEPUMP_IMAGE,BILGEPUMP_CHART,TEKTON_CRDS"'
+AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP_PATIENCE,BILGEPUMP_RUN,BILGEPUMP,BILGEPUMP_BASELINE,BILGEPUMP_TOOLS,BILGEPUMP_CRIO,BILGEPUMP_FROM_PATH,BILGEPUMP_IMAGE,BILGEPUMP_CHART,TEKTON_CRDS"'
 endif
 SCRIPTS = $(shell grep -rIl '^\#!/bin/.*sh' .ci deploy tests/rig tests/support)
 ARCH ?= $(shell dpkg --print-architecture)
@@ -22,7 +22,7 @@ dist release: export RELEASE_URL ?= $(if $(REPOSITORY),$(REPOSITORY)/releases/do
 dist release: export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
 release: export REVISION ?= $(shell git describe --always --dirty --abbrev=40 --exclude='*' 2>/dev/null)
 
-.PHONY: demo test test-long test-crio test-tekton test-guest lint bench bench-week manifest dist dist-macos release publish
+.PHONY: demo test test-long test-path test-latest test-crio test-openshift test-tekton test-guest lint bench bench-week manifest dist dist-macos release publish
 .PHONY: test-packages test-arm64 test-macos test-reproducible
 
 demo:
@@ -37,6 +37,22 @@ test: lint
 test-long:
 	tests/rig/install all
 	$(NEXTEST) --profile long $(TESTS)
+
+# The real-node tests of `make test`, on whichever Kubernetes and containerd are on PATH.
+test-path:
+	tests/rig/install all
+	BILGEPUMP_FROM_PATH=1 $(NEXTEST) $(or $(TESTS),runtime:: shared_cluster:: own_cluster::)
+
+# What needs Kubernetes 1.36 and containerd 2.4.
+test-latest:
+	$(call NEEDS,kubelet kube-apiserver kube-controller-manager kube-scheduler containerd)
+	tests/rig/install all
+	BILGEPUMP_FROM_PATH=1 $(NEXTEST) --ignore-default-filter latest::$(TESTS)
+
+test-openshift:
+	$(call NEEDS,microshift microshift-etcd crio pinns conmon skopeo)
+	tests/rig/install all
+	BILGEPUMP_CRIO=1 $(NEXTEST) --ignore-default-filter openshift::
 
 # The tests that concern a runtime, on a real CRI-O.
 test-crio:

@@ -6,8 +6,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'bilgepump_list_limit_bytes{node="n1"}', values: 100x9}
-      - {series: 'bilgepump_list_bytes{node="n1",list="sandboxes"}', values: 50 50 80 80 80 101 101 40 40 40}
-      - {series: 'bilgepump_list_bytes{node="n1",list="containers"}', values: 10x9}
+      - {series: 'bilgepump_message_bytes{node="n1",list="sandboxes"}', values: 50 50 80 80 80 101 101 40 40 40}
+      - {series: 'bilgepump_message_bytes{node="n1",list="containers"}', values: 10x9}
       - {series: 'bilgepump_reclaimable_bytes{node="n1",list="sandboxes"}', values: 0x9}
       - {series: 'bilgepump_collecting{node="n1"}', values: 1x9}
     alert_rule_test:
@@ -24,27 +24,37 @@ tests:
           - exp_labels: {node: n1, list: sandboxes, severity: critical}
             exp_annotations:
               summary: >-
-                The list of sandboxes on n1 is over the cap. Unless kubelet lists by CRIListStreaming, the node is
-                NotReady, or will be in two minutes.
+                The list of sandboxes on n1 is over the cap. The node is NotReady, or will be in two minutes.
               runbook: docs/runbook.md#bilgepumplistovercap
     promql_expr_test:
       - {eval_time: 1m, expr: &firing 'count by (alertname, node) (ALERTS{alertstate="firing"})', exp_samples: []}
       - {eval_time: 6m, expr: *firing, exp_samples: [{labels: '{alertname="BilgepumpListOverCap",node="n1"}', value: 1}]}
       - {eval_time: 8m, expr: *firing, exp_samples: []}
 
+  - name: a list over the cap is no emergency while kubelet streams it, and is one where nothing says so
+    interval: 1m
+    input_series:
+      - {series: 'bilgepump_list_limit_bytes{node="streams"}', values: 100x9}
+      - {series: 'bilgepump_list_bytes{node="streams",list="containers"}', values: 118x9}
+      - {series: 'bilgepump_message_bytes{node="streams",list="containers"}', values: 47x9}
+      - {series: 'bilgepump_list_limit_bytes{node="earlier"}', values: 100x9}
+      - {series: 'bilgepump_list_bytes{node="earlier",list="containers"}', values: 118x9}
+    promql_expr_test:
+      - {eval_time: 5m, expr: *firing, exp_samples: [{labels: '{alertname="BilgepumpListOverCap",node="earlier"}', value: 1}]}
+
   - name: growth is on course for the cap only if collection will not stop it
     interval: 1m
     input_series:
       - {series: 'bilgepump_list_limit_bytes{node="collected"}', values: 1000x60}
-      - {series: 'bilgepump_list_bytes{node="collected",list="sandboxes"}', values: 200+4x60}
+      - {series: 'bilgepump_message_bytes{node="collected",list="sandboxes"}', values: 200+4x60}
       - {series: 'bilgepump_reclaimable_bytes{node="collected",list="sandboxes"}', values: 100+4x60}
       - {series: 'bilgepump_collecting{node="collected"}', values: 1x60}
       - {series: 'bilgepump_list_limit_bytes{node="dry"}', values: 1000x60}
-      - {series: 'bilgepump_list_bytes{node="dry",list="sandboxes"}', values: 200+4x60}
+      - {series: 'bilgepump_message_bytes{node="dry",list="sandboxes"}', values: 200+4x60}
       - {series: 'bilgepump_reclaimable_bytes{node="dry",list="sandboxes"}', values: 100+4x60}
       - {series: 'bilgepump_collecting{node="dry"}', values: 0x60}
       - {series: 'bilgepump_list_limit_bytes{node="kept"}', values: 1000x60}
-      - {series: 'bilgepump_list_bytes{node="kept",list="sandboxes"}', values: 200+4x60}
+      - {series: 'bilgepump_message_bytes{node="kept",list="sandboxes"}', values: 200+4x60}
       - {series: 'bilgepump_reclaimable_bytes{node="kept",list="sandboxes"}', values: 0x60}
       - {series: 'bilgepump_collecting{node="kept"}', values: 1x60}
     promql_expr_test:
@@ -89,15 +99,15 @@ tests:
     interval: 1m
     input_series:
       - {series: 'bilgepump_list_limit_bytes{node="burst"}', values: 100x25}
-      - {series: 'bilgepump_list_bytes{node="burst",list="sandboxes"}', values: 20x9 85 85 85 110 20x11}
+      - {series: 'bilgepump_message_bytes{node="burst",list="sandboxes"}', values: 20x9 85 85 85 110 20x11}
       - {series: 'bilgepump_reclaimable_bytes{node="burst",list="sandboxes"}', values: 0x9 70 70 70 90 0x11}
       - {series: 'bilgepump_collecting{node="burst"}', values: 1x25}
       - {series: 'bilgepump_list_limit_bytes{node="dry"}', values: 100x25}
-      - {series: 'bilgepump_list_bytes{node="dry",list="sandboxes"}', values: 20x9 85x15}
+      - {series: 'bilgepump_message_bytes{node="dry",list="sandboxes"}', values: 20x9 85x15}
       - {series: 'bilgepump_reclaimable_bytes{node="dry",list="sandboxes"}', values: 0x9 70x15}
       - {series: 'bilgepump_collecting{node="dry"}', values: 0x25}
       - {series: 'bilgepump_list_limit_bytes{node="stuck"}', values: 100x25}
-      - {series: 'bilgepump_list_bytes{node="stuck",list="sandboxes"}', values: 20x9 85x15}
+      - {series: 'bilgepump_message_bytes{node="stuck",list="sandboxes"}', values: 20x9 85x15}
       - {series: 'bilgepump_reclaimable_bytes{node="stuck",list="sandboxes"}', values: 0x9 70x15}
       - {series: 'bilgepump_collecting{node="stuck"}', values: 1x25}
     promql_expr_test:

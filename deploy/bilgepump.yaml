@@ -38,6 +38,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # Kubelet's eviction thresholds, which decide when collected pods' logs go.
   - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+  # Whether kubelet streams, and when it last listed the runtime.
+  - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
   # The Node's events, those that tell tenants what they have lost, and the answers to a rescue.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
@@ -217,16 +219,27 @@ spec:
       expression: object.metadata.?annotations.orValue({})
     - name: labels
       expression: object.metadata.?labels.orValue({})
-    # A sandbox carries all of its pod's labels and annotations, and the list adds up to 11 bytes to each.
+    # The time of a loop grows with the square of its length, and anyone who may create a pod chooses that.
+    - name: areFew
+      expression: size(variables.annotations) + size(variables.labels) <= 100
+    # A sandbox carries all of its pod's labels and annotations, and the list adds up to 11 bytes to each. Many are
+    # measured as one text, which adds 7, and one more for each quote or line break.
     - name: sandboxBytes
       expression: >-
-        660 + variables.annotations.map(key, size(key) + size(bytes(variables.annotations[key])) + 11).sum()
+        660 + (variables.areFew
+        ? variables.annotations.map(key, size(key) + size(bytes(variables.annotations[key])) + 11).sum()
         + variables.labels.map(key, size(key) + size(variables.labels[key]) + 11).sum()
-    # Kubelet keeps a container's last attempt beside the one that runs.
+        : size(bytes("%s%s".format([dyn(variables.annotations), dyn(variables.labels)])))
+        + 4 * (size(variables.annotations) + size(variables.labels)))
+    - name: containers
+      expression: dyn(object.spec.containers) + dyn(object.spec.?initContainers.orValue([]))
+    # Kubelet copies these four fields into a container's record, and keeps its last attempt beside the one that runs.
     - name: containerBytes
       expression: >-
-        (size(object.spec.containers) + size(object.spec.?initContainers.orValue([])))
-        * (object.spec.restartPolicy == "Never" ? 750 : 1500)
+        (size(variables.containers) * 700 + (size(variables.containers) > 500 ? 0 : variables.containers.map(it,
+        size(bytes("%s%s%s%s".format([dyn(it.?image.orValue("")), dyn(it.?terminationMessagePath.orValue("")),
+        dyn(it.?ports.orValue([])), dyn(it.?lifecycle.?preStop.orValue({}))])))).sum()))
+        * (object.spec.restartPolicy == "Never" ? 1 : 2)
     - name: largestBytes
       expression: (variables.annotations.map(key, size(bytes(variables.annotations[key]))) + [0]).max()
     - name: largest
@@ -236,12 +249,14 @@ spec:
       message: This pod's labels and annotations are too large, since a node's 110 pods may take 134 KiB each, or kubelet could not list them.
       messageExpression: >-
         "This pod's labels and annotations take " + string(variables.sandboxBytes / 1024) + " KiB, but a node's 110 pods may take 134 KiB each, or kubelet could not list them. "
-        + "The largest annotation is " + variables.largest[0] + ", with " + string(variables.largestBytes / 1024) + " KiB. "
+        + (!variables.areFew ? "Give it fewer or smaller ones." : "The largest annotation is " + variables.largest[0] + ", with " + string(variables.largestBytes / 1024) + " KiB. "
         + (variables.largest[0] == "kubectl.kubernetes.io/last-applied-configuration"
         ? "Use kubectl create or kubectl apply --server-side for the pod, or for the run that copies it to its pods."
-        : "Move that text into a ConfigMap or a file.")
+        : "Move that text into a ConfigMap or a file."))
     - expression: variables.containerBytes <= 137268
-      message: This pod has too many containers, since a node's 110 pods may take 134 KiB each, or kubelet could not list them. Split it into several pods.
+      message: >-
+        This pod has too many containers, or their ports or preStop hooks are too large, since a node's 110 pods may take 134 KiB each, or kubelet could not list them.
+        Split it into several pods, or move a hook's script into a file.
 ---
 # Source: bilgepump/templates/own-node.yaml
 # RBAC cannot narrow the agent's writes to one node. But a pod's token names its node, so admission can.
@@ -260,10 +275,12 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
   matchConditions:
+    # It names no namespace, since kustomize would move the agents and not this text.
     # Kubernetes 1.30 and 1.31 can be set to leave the node out of tokens. The agents must still work there.
     - name: an-agent-on-a-node
       expression: >-
-        request.userInfo.username == "system:serviceaccount:kube-system:bilgepump"
+        request.userInfo.username.startsWith("system:serviceaccount:")
+        && request.userInfo.username.endsWith(":bilgepump")
         && "authentication.kubernetes.io/node-name" in request.userInfo.?extra.orValue({})
   variables:
     - name: node

@@ -13,7 +13,7 @@ pub const MOST_PODS: usize = 250;
 /// The node at the end of an order.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outlook {
-    /// The lists' sizes, were every safe removal made.
+    /// The largest messages that kubelet would have to receive, were every safe removal made.
     pub left: Bytes,
     /// What kubelet will add for the pods that are bound to the node and have yet to start.
     pub waiting: Bytes,

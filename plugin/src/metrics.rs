@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bilgepump_common::estimate::{Cost, Estimate};
+use bilgepump_common::lists::Bytes;
 use bilgepump_common::namespaces::Planned;
 use bilgepump_common::retention::Retention;
 use serde::de::IgnoredAny;
@@ -21,7 +22,9 @@ pub struct Figures {
     pub version: Option<String>,
     pub limit_bytes: u64,
     /// `None` until the agent has listed the runtime.
-    pub list_bytes: Option<Lists>,
+    pub list_bytes: Option<Bytes>,
+    /// The largest messages that kubelet has to receive.
+    pub message_bytes: Option<Bytes>,
     pub collecting: bool,
     pub dry_run: bool,
     pub planned: Planned,
@@ -33,12 +36,6 @@ pub struct Figures {
     pub etcd_pinned: Option<bool>,
     pub estimate: Option<Estimate>,
     pub notes: Vec<&'static str>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub struct Lists {
-    pub containers: u64,
-    pub sandboxes: u64,
 }
 
 #[derive(Serialize)]
@@ -85,7 +82,8 @@ impl Figures {
         let samples: Vec<Sample> = page.lines().filter_map(Sample::parse).collect();
         let all = |name: &'static str| samples.iter().filter(move |sample| sample.name == name);
         let any = |name, value| all(name).any(|sample| sample.value == value);
-        let list = |list| Some(all("list_bytes").find(|sample| sample.label("list") == list)?.value);
+        let list = |name, list| Some(all(name).find(|sample| sample.label("list") == list)?.value);
+        let lists = |name| Some(Bytes { containers: list(name, "containers")?, sandboxes: list(name, "sandboxes")? });
         let youngest = |name| {
             let sample = all(name).min_by_key(|sample| sample.value)?;
             Some(Youngest { age_seconds: sample.value, namespace: sample.label("pod_namespace").to_owned() })
@@ -120,10 +118,12 @@ impl Figures {
         };
 
         let limit_bytes = all("list_limit_bytes").next().context("its port serves something else")?.value.max(1);
-        let list_bytes = list("containers").zip(list("sandboxes"));
+        let list_bytes = lists("list_bytes");
+        let message_bytes = lists("message_bytes").or(list_bytes);
         let [incomplete, no_proof, shortfall] = OF_THE_PLAN;
         let notes = [
-            (all("list_bytes").any(|sample| sample.value > limit_bytes), "over the cap"),
+            (message_bytes.is_some_and(Bytes::over_cap), "over the cap"),
+            (message_bytes != list_bytes, "kubelet streams"),
             (list_bytes.is_none(), "has not listed the runtime"),
             (any("list_complete", 0), incomplete),
             (list_bytes.is_some() && any("proof_available", 0), no_proof),
@@ -134,7 +134,8 @@ impl Figures {
         Ok(Self {
             version: all("build_info").next().map(|sample| sample.label("version").to_owned()),
             limit_bytes,
-            list_bytes: list_bytes.map(|(containers, sandboxes)| Lists { containers, sandboxes }),
+            list_bytes,
+            message_bytes,
             collecting: any("collecting", 1),
             dry_run: all("dry_run").next().ok_or(AgentError::TooOld)?.value == 1,
             planned,

@@ -212,7 +212,7 @@ pub enum Command {
     /// inodes. etcd_near_quota is from 90%. daemon_failing is a failure that has lasted for five seconds, and has
     /// come again if the daemon has tried again.
     ///
-    /// Each control-plane component gets the first of these that holds, and k3s is judged as one process.
+    /// Each control-plane component gets the first of these that holds, and k3s and MicroShift are each one.
     /// short_of_memory: it was OOM-killed within the hour, uses 95% of its limit, stalls on memory 10% of the
     /// time (cgroup v2 only), or the node has under 5% available. short_of_disk: it waits for I/O half of the
     /// time, and is not throttled. short_of_cpu: it is throttled in a quarter of its periods, or waits for a

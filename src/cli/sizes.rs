@@ -14,7 +14,7 @@ pub fn print_sizes(summary: &Summary, out: &mut Out) -> io::Result<()> {
     let rows =
         List::VARIANTS.iter().map(|&list| [list.to_string(), share_of_cap(before[list]), share_of_cap(after[list])]);
     out.table(["LIST", "BEFORE", "AFTER"], rows)?;
-    if before.over_cap() && !after.over_cap() {
+    if summary.gets_under_the_cap() {
         let (are, can) = if dry_run { ("would be", "could") } else { ("are", "can") };
         writeln!(out, "\nBoth lists {are} under the cap, so kubelet {can} list again.")?;
     }

@@ -27,8 +27,10 @@ struct Status<'a> {
     limit_bytes: u64,
     complete: bool,
     over_cap: bool,
-    /// Whether kubelet can list all the same. Null under the cap.
-    kubelet_listing: Option<KubeletListing>,
+    /// Whether kubelet can list all the same. Null while no whole list is larger than the cap.
+    kubelet_listing: Option<&'static str>,
+    #[serde(skip)]
+    listing: &'a KubeletListing,
     /// Why the settings remove nothing, if that is so.
     paused: Option<&'a Pause>,
     #[serde(skip)]
@@ -53,6 +55,7 @@ struct Status<'a> {
 struct ListStatus<'a> {
     #[serde(flatten)]
     measure: &'a Measure,
+    message_bytes: u64,
     states: BTreeMap<&'static str, usize>,
 }
 
@@ -139,11 +142,16 @@ impl<'a> Status<'a> {
             runtime: pass.runtime.identity(),
             limit_bytes: CAP,
             complete: inventory.gap().is_none(),
-            over_cap: inventory.bytes().over_cap(),
-            kubelet_listing: KubeletListing::over_the_cap(inventory, config),
+            over_cap: pass.messages().over_cap(),
+            kubelet_listing: inventory.bytes().over_cap().then(|| (&pass.listing).into()),
+            listing: &pass.listing,
             paused: config.pause.as_ref(),
             sweep_command: config.sweep_command(),
-            lists: PerList::from_fn(|list| ListStatus { measure: &inventory.lists[list], states: states(list) }),
+            lists: PerList::from_fn(|list| ListStatus {
+                measure: &inventory.lists[list],
+                message_bytes: pass.messages()[list],
+                states: states(list),
+            }),
             largest_namespaces: inventory.largest_namespaces(5),
             proof: config.gc.proof,
             no_proof: pass.no_proof.as_deref(),
@@ -170,7 +178,7 @@ impl<'a> Status<'a> {
     fn print(&self, out: &mut Out) -> io::Result<()> {
         writeln!(out, "{}\n", self.runtime)?;
         let lists = List::VARIANTS.iter().map(|&list| {
-            let ListStatus { measure, states } = &self.lists[list];
+            let ListStatus { measure, states, .. } = &self.lists[list];
             let records = if states.values().all(|&n| n == 0) { "none".to_owned() } else { tally(states) };
             let partial = if measure.incomplete.is_some() { " (incomplete)" } else { "" };
             [list.to_string(), share_of_cap(measure.bytes), format!("{}{partial}", measure.way), records]
@@ -190,8 +198,11 @@ impl<'a> Status<'a> {
         }
 
         writeln!(out)?;
-        if let Some(listing) = self.kubelet_listing {
-            writeln!(out, "Over the cap: {}.", listing.describe())?;
+        if self.over_cap {
+            writeln!(out, "Over the cap: {}.", self.listing)?;
+        } else if *self.listing == KubeletListing::Streams {
+            let batch = share_of_cap(self.lists.containers.message_bytes.max(self.lists.sandboxes.message_bytes));
+            writeln!(out, "Kubelet streams, so the cap applies to each batch. The worst is {batch}.")?;
         }
         if let Some(pause) = self.paused {
             writeln!(out, "Nothing is being removed, because {pause}.")?;

@@ -3,9 +3,9 @@
 mod certificate;
 mod client;
 mod condition;
-mod configz;
 mod events;
 mod http_get;
+mod kubelet;
 mod node;
 mod pod_json;
 mod pod_lister;
@@ -19,8 +19,8 @@ mod watch;
 
 pub use certificate::ClientCertificate;
 pub use client::{Api, Connector, refused_with};
-pub use configz::configz;
 pub use http_get::http_get;
+pub use kubelet::{KubeletPort, ListingReport};
 pub use node::{NodeCondition, NodeInfo};
 pub use pod_lister::PodLister;
 pub use pod_source::PodSource;

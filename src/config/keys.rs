@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::schema::{Config, Rule};
 use super::values::{
     Parsed, Show, absolute_path, address, boolean, count, default_retention, duration, memory_limit, optional, percent,
-    period, proof, retention, size, socket_path,
+    period, proof, retention, size, socket_path, watermark,
 };
 
 pub struct Key<T> {
@@ -39,8 +39,8 @@ pub const SETTINGS: &[Key<Config>] = keys! {
     "gc.failed_retention" => gc.failed_retention: optional(retention),
     "gc.max_pod_retention" => gc.max_pod_retention: retention,
     "gc.min_age" => gc.min_age: duration,
-    "gc.high_watermark" => gc.high_watermark: percent,
-    "gc.low_watermark" => gc.low_watermark: percent,
+    "gc.high_watermark" => gc.high_watermark: watermark,
+    "gc.low_watermark" => gc.low_watermark: watermark,
     "gc.max_finished_pods" => gc.max_finished_pods: optional(count),
     "gc.max_memory" => gc.max_memory: memory_limit,
     "gc.allow_log_loss" => gc.allow_log_loss: boolean,

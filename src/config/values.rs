@@ -50,12 +50,21 @@ pub fn period(text: &str) -> Parsed<Duration> {
 }
 
 pub fn percent(text: &str) -> Parsed<Percent> {
+    percent_up_to(100.0, text)
+}
+
+/// The lists of a kubelet that streams may be larger than the cap.
+pub fn watermark(text: &str) -> Parsed<Percent> {
+    percent_up_to(1000.0, text)
+}
+
+fn percent_up_to(most: f64, text: &str) -> Parsed<Percent> {
     match text.trim_end_matches('%').trim_end().parse() {
         Ok(share @ 0.0..=1.0) if share > 0.0 && !text.ends_with('%') => {
             Err(format!("{text:?} could be a fraction or a percentage; write it with %, such as \"50%\""))
         }
-        Ok(share @ 0.0..=100.0) => Ok(Percent(share)),
-        _ => Err(format!("{text:?} is not a share from \"0%\" to \"100%\"")),
+        Ok(share) if (0.0..=most).contains(&share) => Ok(Percent(share)),
+        _ => Err(format!("{text:?} is not a share from \"0%\" to \"{most}%\"")),
     }
 }
 

@@ -73,7 +73,7 @@ impl Runtime {
     /// The size of kubelet's own call, on either side of the cap.
     pub async fn list_size<R: Record>(&self) -> Option<u64> {
         match self.each_item(Call::<R>::for_the_length(false), |_| {}).await {
-            Ok(()) => Some(0),
+            Ok(_) => Some(0),
             Err(Error { kind: ErrorKind::TooLarge { size, .. }, .. }) => size,
             Err(_) => None,
         }
@@ -82,7 +82,7 @@ impl Runtime {
     /// Whether the runtime would send the whole list compressed.
     pub async fn sends_compressed<R: Record>(&self) -> Result<bool, Error> {
         match self.each_item(Call::<R>::for_the_length(true), |_| {}).await {
-            Ok(()) | Err(Error { kind: ErrorKind::TooLarge { limit: Limit::Receiving, .. }, .. }) => Ok(true),
+            Ok(_) | Err(Error { kind: ErrorKind::TooLarge { limit: Limit::Receiving, .. }, .. }) => Ok(true),
             Err(error) if matches!(error.kind, ErrorKind::Timeout | ErrorKind::Unreachable) => Err(error),
             Err(_) => Ok(false),
         }
@@ -95,16 +95,16 @@ impl Runtime {
         known: &Known<'_, R>,
     ) -> Result<Vec<Arc<R>>, Error> {
         let limit = if format == ReplyFormat::Capped { CAP } else { self.limits.message_size };
-        self.records(Call { filter, limit, gzip: format == ReplyFormat::Gzip, stream: false }, known).await
+        Ok(self.records(Call { filter, limit, gzip: format == ReplyFormat::Gzip, stream: false }, known).await?.0)
     }
 
-    /// The whole list as a stream of batches. A stream that breaks gives an error, not a short list.
-    pub async fn stream<R: Record>(&self, known: &Known<'_, R>) -> Result<Vec<Arc<R>>, Error> {
+    /// The whole list as a stream of batches, and the most records in one. A stream that breaks gives an error.
+    pub async fn stream<R: Record>(&self, known: &Known<'_, R>) -> Result<(Vec<Arc<R>>, usize), Error> {
         self.records(Call { filter: Filter::all(), limit: CAP, gzip: false, stream: true }, known).await
     }
 
     /// Past `runtime.max_records` the rest is only measured, so that nobody has to ask again for the size.
-    async fn records<R: Record>(&self, call: Call<R>, known: &Known<'_, R>) -> Result<Vec<Arc<R>>, Error> {
+    async fn records<R: Record>(&self, call: Call<R>, known: &Known<'_, R>) -> Result<(Vec<Arc<R>>, usize), Error> {
         let (name, mut records, mut count, mut bytes) = (call.name(), Ok(Vec::new()), 0, 0);
         let visit = |item: &[u8]| {
             (count, bytes) = (count + 1, bytes + wire_size(item.len()));
@@ -115,13 +115,14 @@ impl Runtime {
                 }
             }
         };
-        self.each_item(call, visit).await?;
+        let batch = self.each_item(call, visit).await?;
         self.check_count(name, count, Some(bytes))?;
-        records.map_err(|error| self.error(ErrorKind::Other, name, &error.to_string()))
+        Ok((records.map_err(|error| self.error(ErrorKind::Other, name, &error.to_string()))?, batch))
     }
 
     /// The items count only if this ends without an error: a short list must never pass for a whole one.
-    async fn each_item<R: Record>(&self, call: Call<R>, mut visit: impl FnMut(&[u8])) -> Result<(), Error> {
+    /// Returns the most items in one message.
+    async fn each_item<R: Record>(&self, call: Call<R>, mut visit: impl FnMut(&[u8])) -> Result<usize, Error> {
         let mut reader = ReplyReader::new(call.limit);
         let exchange = async {
             let request = call.request().map_err(Status::from_error)?;
@@ -143,7 +144,7 @@ impl Runtime {
             }
         };
         match self.within(self.limits.timeout, call.name(), exchange).await? {
-            Ok(()) if reader.whole_messages().is_some_and(|messages| call.stream || messages == 1) => Ok(()),
+            Ok(()) if reader.whole_messages().is_some_and(|messages| call.stream || messages == 1) => Ok(reader.batch),
             Err(Unreadable::TooLarge(bytes)) => {
                 let kind = ErrorKind::TooLarge { size: bytes, limit: Limit::Receiving };
                 Err(self.error(kind, call.name(), &format!("the reply is larger than {}", size(call.limit))))

@@ -26,6 +26,8 @@ pub struct ReplyReader {
     message: Option<Message>,
     /// How many have been read whole.
     messages: usize,
+    /// The most items that one of those had.
+    pub batch: usize,
 }
 
 struct Message {
@@ -33,6 +35,7 @@ struct Message {
     left: usize,
     /// Those that have come, once inflated.
     size: u64,
+    items: usize,
     inflater: Option<GzDecoder<Vec<u8>>>,
     /// The start of a field that is not yet whole.
     pending: Vec<u8>,
@@ -40,7 +43,7 @@ struct Message {
 
 impl ReplyReader {
     pub fn new(limit: u64) -> Self {
-        Self { limit, header: Vec::new(), message: None, messages: 0 }
+        Self { limit, header: Vec::new(), message: None, messages: 0, batch: 0 }
     }
 
     /// The number of messages, or `None` in the middle of one.
@@ -63,7 +66,9 @@ impl ReplyReader {
             };
             message.push(take(&mut bytes, message.left), self.limit, visit)?;
             match message.left {
-                0 if message.pending.is_empty() => self.messages += 1,
+                0 if message.pending.is_empty() => {
+                    (self.messages, self.batch) = (self.messages + 1, self.batch.max(message.items))
+                }
                 0 => return Err(Unreadable::Malformed),
                 _ => self.message = Some(message),
             }
@@ -82,7 +87,7 @@ impl Message {
             return Err(Unreadable::Malformed);
         }
         let inflater = (compressed != 0).then(|| GzDecoder::new(Vec::new()));
-        Ok(Self { left: length as usize, size: 0, inflater, pending: Vec::new() })
+        Ok(Self { left: length as usize, size: 0, items: 0, inflater, pending: Vec::new() })
     }
 
     fn push(&mut self, bytes: &[u8], limit: u64, visit: &mut impl FnMut(&[u8])) -> Result<(), Unreadable> {
@@ -106,7 +111,10 @@ impl Message {
             let mut rest = &self.pending[..];
             while let Some((key, value, after)) = next_field(rest) {
                 match key {
-                    ITEM => visit(value),
+                    ITEM => {
+                        visit(value);
+                        self.items += 1;
+                    }
                     // There is no field 0, and field 1 is of no other type.
                     ..16 => return Err(Unreadable::Malformed),
                     _ => {}

@@ -19,7 +19,7 @@ use crate::gc::logs::LastPass;
 use crate::gc::sweep::Sweeper;
 use crate::gc::{Collector, Pass, Relist};
 use crate::model::{Keep, OwnPod};
-use crate::node::{Access, own_pod};
+use crate::node::{Access, KubeletListing, own_pod};
 use crate::text::causes;
 
 /// How long the pods in flight get to finish when the daemon stops.
@@ -184,18 +184,19 @@ impl Collection {
     }
 }
 
-fn findings(Pass { inventory, plan, reused, .. }: &Pass, config: &Config, took: Duration) -> Findings {
+fn findings(Pass { inventory, plan, reused, listing, .. }: &Pass, config: &Config, took: Duration) -> Findings {
     let bytes = inventory.bytes();
     Findings {
         took,
         listed_at: inventory.began,
-        bytes,
+        bytes: plan.messages(bytes),
+        streams: *listing == KubeletListing::Streams,
         complete: inventory.gap().is_none(),
         reused: *reused,
         has_work: config.collects() && !plan.removals.is_empty(),
         headroom: config.collects().then(|| Headroom {
             bytes: bytes + plan.incoming,
-            with_successors: bytes + plan.incoming + plan.successors,
+            with_successors: plan.messages(bytes) + plan.incoming + plan.successors,
             pressed: plan.pressed,
             high_watermark: config.gc.high_watermark.bytes(),
         }),

@@ -23,7 +23,7 @@ pub enum PressureReason {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ListPressure {
     pub reason: PressureReason,
-    /// What collection will leave of the larger list.
+    /// What collection will leave of the largest message.
     lasting: u64,
 }
 
@@ -32,7 +32,10 @@ impl ListPressure {
     /// since there is no telling how far it will get.
     pub fn of(Pass { inventory, plan, no_proof, .. }: &Pass, config: &Config, sweeper: &Sweeper) -> Option<Self> {
         if !config.collects() {
-            return Some(Self { reason: PressureReason::CollectionPaused, lasting: inventory.bytes().largest() });
+            return Some(Self {
+                reason: PressureReason::CollectionPaused,
+                lasting: plan.messages(inventory.bytes()).largest(),
+            });
         }
         let is_doubtful = |removal: &Removal| sweeper.has_failed(&removal.pod().uid);
         if inventory.gap().is_some() && !plan.removals.iter().all(is_doubtful) {
@@ -41,7 +44,7 @@ impl ListPressure {
         let soon_gone: Bytes = plan.with(Decision::Keep(Keep::MinAge)).map(|verdict| verdict.pod.bytes()).sum();
         let stuck: Bytes = plan.removals.iter().filter(|it| is_doubtful(it)).map(Removal::bytes).sum();
         let reason = if no_proof.is_some() { PressureReason::NoProof } else { PressureReason::NothingSafeToRemove };
-        Some(Self { reason, lasting: (plan.after + stuck).less(soon_gone).largest() })
+        Some(Self { reason, lasting: plan.messages((plan.after + stuck).less(soon_gone)).largest() })
     }
 
     pub fn holds(self) -> bool {

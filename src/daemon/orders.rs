@@ -52,10 +52,10 @@ pub struct Turn {
 impl Turn {
     pub async fn take(self, collector: &mut Collector, access: &Access) {
         let answer = async {
-            let Swept { mut summary, pass, config } =
+            let Swept { mut summary, pass, .. } =
                 sweep_once(&self.request, collector, access, Interrupt::default(), &self.bar).await?;
             summary.tally.iter_mut().for_each(|tally| tally.failures.truncate(MOST_FAILURES));
-            let mut outlook = Outlook { obstacle: obstacle(&pass, &config).await, ..pass.outlook };
+            let mut outlook = Outlook { obstacle: obstacle(&pass).await, ..pass.outlook };
             outlook.pods.truncate(MOST_PODS);
             outlook.being_deleted.truncate(MOST_PODS);
             let mut answer = serde_json::to_value(summary)?;

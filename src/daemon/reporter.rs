@@ -25,7 +25,6 @@ use crate::gc::{CollectionMetrics, EventQueue, Pass, early_causes};
 use crate::logging::Reminder;
 use crate::metrics::{Metrics, set_flag};
 use crate::model::{Inventory, Keep, PodRef};
-use crate::node::KubeletListing;
 use crate::text::{count, size};
 
 const LIST: &str = "list the runtime";
@@ -136,8 +135,8 @@ impl Reporter {
             (said.pause, said.over_cap) = (config.pause.clone(), Reminder::default());
             config.pause.iter().for_each(|pause| info!("nothing is being removed, because {pause}"));
         }
-        if said.over_cap.due(bytes.over_cap().then_some(())).is_some() {
-            over_the_cap(&pass.inventory, config);
+        if said.over_cap.due(pass.messages().over_cap().then_some(())).is_some() {
+            over_the_cap(pass, config);
         }
         if !gc.enabled {
             return;
@@ -280,8 +279,7 @@ fn removal(pod: &PodRef) -> String {
     format!("remove {pod}")
 }
 
-fn over_the_cap(inventory: &Inventory, config: &Config) {
-    let Some(listing) = KubeletListing::over_the_cap(inventory, config) else { return };
+fn over_the_cap(Pass { inventory, listing, .. }: &Pass, config: &Config) {
     let (containers, sandboxes) = (size(inventory.bytes().containers), size(inventory.bytes().sandboxes));
     let held_back = match &config.pause {
         Some(pause @ (Pause::DryRun { .. } | Pause::Disabled { .. })) => {
@@ -290,5 +288,5 @@ fn over_the_cap(inventory: &Inventory, config: &Config) {
         Some(pause) => format!("; nothing is being removed, because {pause}"),
         None => String::new(),
     };
-    error!(containers, sandboxes, "over the cap: {}{held_back}", listing.describe());
+    error!(containers, sandboxes, "over the cap: {listing}{held_back}");
 }

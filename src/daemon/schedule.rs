@@ -13,7 +13,7 @@ const SOONEST: Duration = Duration::from_secs(1);
 /// Between passes that pods call for.
 const LEAST_GAP: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// A plan in progress is renewed at least this often, well before its proof runs out.
+/// A plan in progress is renewed at least this often, well before its proof runs out. So is the belief in streaming.
 const REPLAN: Duration = Duration::from_mins(1);
 /// How long one inventory may serve.
 const REUSE: Duration = Duration::from_hours(1);
@@ -42,7 +42,9 @@ pub enum Event {
 pub struct Findings {
     pub took: Duration,
     pub listed_at: Instant,
+    /// The largest messages that kubelet has to receive.
     pub bytes: Bytes,
+    pub streams: bool,
     pub complete: bool,
     pub reused: bool,
     /// Whether its plan has removals, and the settings allow them.
@@ -53,9 +55,9 @@ pub struct Findings {
 
 #[derive(Clone, Copy)]
 pub struct Headroom {
-    /// With what kubelet is about to add.
+    /// The lists, with what kubelet is about to add.
     pub bytes: Bytes,
-    /// With the room that the pods after those will need, too.
+    /// The largest messages, with that and with the room that the pods after those will need.
     pub with_successors: Bytes,
     pub pressed: PerList<bool>,
     pub high_watermark: u64,
@@ -137,7 +139,7 @@ impl Schedule {
             let elapsed = pass.listed_at.duration_since(then).max(SOONEST).as_secs_f64();
             (pass.bytes.less(before).largest() as f64 / elapsed).max(self.growth * 0.5f64.powf(elapsed / 60.0))
         });
-        let wait = if pass.has_work { interval.min(REPLAN) } else { interval };
+        let wait = if pass.has_work || pass.streams { interval.min(REPLAN) } else { interval };
         Self { listed: Some((pass.listed_at, pass.bytes)), growth, ..Self::new(now + wait) }
     }
 }
@@ -151,8 +153,8 @@ impl Headroom {
     fn is_short(self, activity: Activity) -> bool {
         List::VARIANTS.iter().any(|&list| {
             (activity.arrived[list] > 0 || activity.ended_pods > 0)
-                && self.bytes[list] > self.high_watermark
-                && (!self.pressed[list] || self.with_successors[list] > CRITICAL)
+                && ((self.bytes[list] > self.high_watermark && !self.pressed[list])
+                    || self.with_successors[list] > CRITICAL)
         })
     }
 }
@@ -183,6 +185,7 @@ mod tests {
                         took: Duration::from_secs(if has("slow") { 3 } else { 0 }),
                         listed_at,
                         bytes,
+                        streams: has("streams"),
                         complete: !has("incomplete"),
                         reused: has("reused"),
                         has_work: has("work"),
@@ -213,6 +216,7 @@ mod tests {
             ("pass 20", 15, "15.0"),
             ("pass 20, +5, settings", 15, "0.0"),
             ("pass 20, +5, listed", 15, "0.0"),
+            ("pass 20 streams", 600, "60.0"),
             // A runtime that is away.
             ("fail", 60, "1.0"),
             ("fail, fail, fail", 60, "4.0"),

@@ -57,16 +57,9 @@ async fn ask(host: &Host, etcd: &Process) -> Result<Finding> {
 /// Where it serves its health without a certificate. Any user of the host can start an `etcd` with any arguments,
 /// so they lead only to a listener of this machine's.
 fn plain_address(host: &Host, etcd: &Process) -> Option<String> {
-    let arguments = etcd.arguments();
-    let setting = |flag: &str| {
-        let given = arguments.iter().enumerate().rev().find_map(|(index, word)| {
-            match word.trim_start_matches('-').strip_prefix(flag)? {
-                "" => arguments.get(index + 1).cloned(),
-                rest => rest.strip_prefix('=').map(str::to_owned),
-            }
-        });
-        given.or_else(|| etcd.variable(&format!("ETCD_{}", flag.replace('-', "_").to_uppercase())))
-    };
+    let flags = etcd.flags();
+    let variable = |flag: &str| etcd.variable(&format!("ETCD_{}", flag.replace('-', "_").to_uppercase()));
+    let setting = |flag: &str| flags.get(flag).map(str::to_owned).or_else(|| variable(flag));
     // With a file, as on RKE2, etcd ignores its other flags.
     let file = setting("config-file").map(|path| config_file(host, etcd, &path).unwrap_or_default());
     let setting = |key: &str| file.as_ref().map_or_else(|| setting(key), |file| file[key].as_str().map(Into::into));

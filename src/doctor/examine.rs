@@ -13,7 +13,7 @@ use crate::config::Layers;
 use crate::contract::wrong_runtime;
 use crate::gc::logs::Eviction;
 use crate::host::Host;
-use crate::node::{Access, find_kubelet};
+use crate::node::{Access, find_kubelet, in_a_pod};
 use crate::pin::{Pinner, Role, find_etcd};
 
 pub struct Diagnosis {
@@ -32,7 +32,7 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
     let kubelet = find_kubelet(host, &config.kubelet);
     let asked = async {
         let etcd = first.bound(async { Ok(find_etcd(host, config).await) });
-        let (cri, api, etcd) = tokio::join!(ask_runtime(config, first), ask_api(access, config, first), etcd);
+        let (cri, api, etcd) = tokio::join!(ask_runtime(access, config, first), ask_api(access, config, first), etcd);
         let etcd = etcd.ok().flatten();
         let listed = cri.as_ref().ok().and_then(|cri| Some((&cri.runtime, &**cri.inventory.as_ref().ok()?)));
         let pods = api.as_ref().ok().map(|api| &*api.pods.pods);
@@ -90,5 +90,10 @@ pub async fn examine(layers: &Layers, access: &Access, resolver: Option<SocketAd
         agent::pin(pin, sees_the_host),
     ]);
     findings.extend(daemon);
+    if in_a_pod() || !sees_the_host || !nix::unistd::geteuid().is_root() {
+        for finding in findings.iter_mut().filter(|finding| finding.code.needs_the_host()) {
+            finding.remedy = Some("Run this as root on the host.".into());
+        }
+    }
     Diagnosis { node: access.node_name(&kubelet).ok(), findings }
 }

@@ -47,11 +47,11 @@ codes! {
     RuntimeMemoryOk, Ok;
     RuntimeMemoryHigh, Warning, "It grows with each record. Lower gc.max_memory, or shorten gc.retention.";
     RuntimeMemoryGrowing, Warning, "Sweep soon, and then restart CRI-O, which keeps that memory until then: `systemctl restart crio`.";
-    RuntimeMemoryUnknown, Unknown, "Run this on the host.";
+    RuntimeMemoryUnknown, Unknown, "Get the runtime to answer, on a socket that it has made itself.";
     OomKillsNone, Ok;
     OomKillsOld, Ok;
     OomKills, Warning, "`dmesg | grep -i 'killed process'` names them. If the runtime or the CNI is among them, sweep first.";
-    OomKillsUnknown, Unknown, "Run this as root on the host, or look there with `journalctl -k --since -1h`.";
+    OomKillsUnknown, Unknown, "Look with `journalctl -k --since -1h`.";
     NetworkReady, Ok;
     NetworkNotReady, Failure, "Restore the CNI's config in /etc/cni/net.d; restarting its pod, such as Multus's, rewrites it. A node over the cap must be swept first.";
     NetworkUnknown, Unknown, "Get the runtime to answer.";
@@ -59,13 +59,13 @@ codes! {
     PodAddressesOk, Ok;
     PodAddressesStale, Warning;
     PodAddressesExhausted, Failure;
-    PodAddressesUnknown, Unknown, "Run this as root on the host.";
+    PodAddressesUnknown, Unknown, "Get the runtime and the API server to answer, and see that the CNI's folders can be read.";
     ShimsOk, Ok;
     ShimsOrphaned, Warning;
-    ShimsUnknown, Unknown, "Run this as root on the host.";
+    ShimsUnknown, Unknown, "Get the runtime and the API server to answer.";
     PodStopFailing, Warning, "Mend what the error names, most often the CNI plugin, and kubelet finishes the pod by itself. Deleting the pod by force would leave its sandbox and its address behind.";
     PodStuckTerminating, Warning, "`kubectl describe pod` has kubelet's error, as FailedKillPod. If there is none, look for a process or a CNI plugin that hangs, or a volume that cannot be unmounted.";
-    PodStopUnknown, Unknown, "Run this as root on the host. `kubectl describe pod` has kubelet's error too, as FailedKillPod.";
+    PodStopUnknown, Unknown, "`kubectl describe pod` has kubelet's error, as FailedKillPod.";
     NameReserved, Warning, "Run `bilgepump doctor --items name_reserved | xargs -r crictl rm`, which removes only the misdated dead attempts. Or delete the pod.";
     WritableLayersOk, Ok;
     WritableLayersFillDisk, Warning;
@@ -86,17 +86,17 @@ codes! {
     ShortOfCpu, Failure, "Raise or drop its CPU limit, and raise its request. Move other work off this node or add CPUs. If it is pinned, widen pin.cpus.";
     ShortOfMemory, Failure, "Raise its memory limit, or give the node more memory. Finished pods that stay in the API cost the API server memory too.";
     ShortOfDisk, Failure, "Give etcd a fast disk of its own, and move other writers off it. More CPUs will not help, and nor will pinning.";
-    ControlPlaneUnknown, Unknown, "Run this on the host, with the runtime up.";
+    ControlPlaneUnknown, Unknown, "Get the runtime to answer in full.";
     EtcdQuotaOk, Ok;
     EtcdNearQuota, Warning, "Have finished pods deleted sooner, and run `etcdctl defrag` on each member in turn. Or raise --quota-backend-bytes.";
     EtcdOverQuota, Failure, "Run `etcdctl compact REVISION`, with the revision of `etcdctl endpoint status -w fields`, then `etcdctl defrag` on each member, then `etcdctl alarm disarm`. If it stays full, raise --quota-backend-bytes first. Then have finished pods deleted sooner.";
-    EtcdQuotaUnknown, Unknown, "Run this on the host, and give etcd --listen-metrics-urls=http://127.0.0.1:2381. Or ask it with `etcdctl alarm list`.";
+    EtcdQuotaUnknown, Unknown, "Give etcd --listen-metrics-urls=http://127.0.0.1:2381. Or ask it with `etcdctl alarm list`.";
 
     PodSlotsOk, Ok;
     PodSlotsLow, Warning, "Raise kubelet's maxPods, as far as the node's pod addresses allow. Collecting frees no slot: finished pods take none.";
     PodSlotsFull, Failure, "Raise kubelet's maxPods, as far as the node's pod addresses allow, before adding nodes. Collecting frees no slot: finished pods take none.";
     PodMemoryFull, Warning, "Lower the pods' memory requests, or add memory or nodes. A higher maxPods will not help.";
-    PodSlotsUnknown, Unknown, "Run this on the host, or get the API server to answer.";
+    PodSlotsUnknown, Unknown, "Get the API server to answer.";
 
     NodeNameResolves, Ok;
     NodeNameNotFound, Warning, "Give metrics-server --kubelet-preferred-address-types=InternalIP, or add the nodes' names to DNS.";
@@ -140,7 +140,7 @@ codes! {
     PinOk, Ok;
     PinNotInPlace, Failure, "Run `bilgepump pin`, and see that the daemon runs here with the host's PID namespace.";
     PinRefused, Failure, "Correct pin.cpus or pin.target, as the evidence says.";
-    PinUnknown, Unknown, "Run this on the host, where etcd and kubelet's files can be seen.";
+    PinUnknown, Unknown, "Get etcd's runtime to answer, and see that kubelet's files can be read.";
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -168,6 +168,11 @@ impl Code {
             | Self::PinUnknown => !sees_processes,
             _ => false,
         }
+    }
+
+    /// Whether root on the host may be able to tell, where another cannot.
+    pub fn needs_the_host(self) -> bool {
+        self.is_hidden_from_a_pod(false) || matches!(self, Self::PodStopUnknown | Self::PodSlotsUnknown)
     }
 
     pub fn because(self, evidence: impl AsRef<str>) -> Finding {

@@ -12,8 +12,8 @@ use super::observe::FromRuntime;
 use crate::config::Config;
 use crate::contract::has_ended;
 use crate::host::Host;
-use crate::model::{ApiPods, Bytes, CAP, Condition, ContainerState, Inventory, List, Origin, Pod, runs_of};
-use crate::node::{self, KubeletListing};
+use crate::model::{ApiPods, Bytes, CAP, CRITICAL, Condition, ContainerState, Inventory, List, Origin, Pod, runs_of};
+use crate::node;
 use crate::text::{count, size};
 
 const OWNERS_NAMED: usize = 3;
@@ -48,17 +48,19 @@ pub fn lists(cri: Option<&FromRuntime>, api: Option<&ApiPods>, config: &Config) 
     // A rescue has to remove also where it is run with other settings than these, and those say dry run.
     let rescue = if config.gc.dry_run { sweep.clone() } else { format!("{sweep} --no-dry-run") };
     let list = |&list: &List| {
-        let bytes = cri.sizes[list]?;
-        let evidence = format!("{}, {}% of kubelet's cap", size(bytes), percent(bytes, CAP));
-        let finding = if bytes > CAP {
-            let way = cri.inventory.as_ref().ok().map(|inventory| inventory.lists[list].way);
-            let listing = KubeletListing::of(way, config);
-            let (code, remedy) = match listing {
-                KubeletListing::Streams => (Code::ListStreamed, format!("Run `{rescue}`. Other clients cannot list.")),
-                _ => (Code::ListOverCap, format!("Run `{rescue}` now. Within minutes, deleting pods no longer helps.")),
-            };
-            code.because(format!("{evidence}; {}", listing.describe())).with_remedy(remedy)
-        } else if bytes > config.gc.high_watermark.bytes() {
+        let (bytes, message) = (cri.sizes[list]?, cri.messages[list]?);
+        let mut evidence = format!("{}, {}% of kubelet's cap", size(bytes), percent(bytes, CAP));
+        if message < bytes {
+            evidence += &format!(", and {}% in the worst batch", percent(message, CAP));
+        }
+        let is_high = bytes > config.gc.high_watermark.bytes() || message > CRITICAL;
+        let finding = if message > CAP {
+            let remedy = format!("Run `{rescue}` now. Within minutes, deleting pods no longer helps.");
+            Code::ListOverCap.because(format!("{evidence}; {}", cri.listing)).with_remedy(remedy)
+        } else if is_high && bytes > CAP {
+            let remedy = format!("Run `{rescue}`. Other clients cannot list.");
+            Code::ListStreamed.because(format!("{evidence}; {}", cri.listing)).with_remedy(remedy)
+        } else if is_high {
             let remedy = format!("Run `{sweep}`. `bilgepump status` says what holds it back.");
             Code::ListNearCap.because(evidence).with_remedy(remedy)
         } else {
@@ -137,7 +139,7 @@ pub fn runtime_memory(cri: Option<&FromRuntime>, host: &Host) -> Finding {
         let [resident, total, available] = [resident, node.total, node.available].map(size);
         format!("the runtime holds {resident} of the node's {total}, and {available} is available")
     });
-    let refuses = |cri: &FromRuntime| List::VARIANTS.iter().any(|&list| cri.sizes[list] > Some(CAP));
+    let refuses = |cri: &FromRuntime| List::VARIANTS.iter().any(|&list| cri.messages[list] > Some(CAP));
     match measured.map(|(resident, node)| percent(resident, node.total) >= 20) {
         _ if crio.is_some_and(refuses) => Code::RuntimeMemoryGrowing
             .because(format!("CRI-O grows with each list that kubelet refuses as over the cap; {evidence}")),

@@ -20,6 +20,7 @@ const KINDS: PerList<&str> = PerList { containers: "container", sandboxes: "sand
 
 pub struct CollectionMetrics {
     list_bytes: By<1, Gauge>,
+    message_bytes: By<1, Gauge>,
     list_way: By<2, Gauge>,
     list_complete: By<1, Gauge>,
     pressure: By<1, Gauge>,
@@ -47,9 +48,10 @@ pub struct CollectionMetrics {
 
 impl CollectionMetrics {
     pub fn register(all: &mut Metrics) -> Self {
-        all.add::<Gauge>("list_limit_bytes", "The largest list that kubelet accepts").set(CAP as f64);
+        all.add::<Gauge>("list_limit_bytes", "The largest message that kubelet accepts").set(CAP as f64);
         let metrics = Self {
             list_bytes: all.add("list_bytes", "The size of kubelet's own uncompressed list call"),
+            message_bytes: all.add("message_bytes", "The largest message that kubelet has to receive of the list"),
             list_way: all.add("list_way", "1 for the way in which the list was last read"),
             list_complete: all.add("list_complete", "Whether the list was last read whole"),
             pressure: all.add("pressure", "Whether finished pods go early to shrink this list"),
@@ -94,6 +96,7 @@ impl CollectionMetrics {
         for &list in List::VARIANTS {
             let (label, measure) = ([("list", list.into_str())], &inventory.lists[list]);
             self.list_bytes.get_or_create(&label).set(measure.bytes as f64);
+            self.message_bytes.get_or_create(&label).set(pass.messages()[list] as f64);
             self.reclaimable.get_or_create(&label).set(plan.reclaimable[list] as f64);
             set_flag(&self.list_complete.get_or_create(&label), measure.incomplete.is_none());
             set_flag(&self.pressure.get_or_create(&label), plan.pressed[list]);

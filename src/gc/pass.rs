@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::mem::swap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -16,8 +17,8 @@ use crate::contract::{Evidence, Proof, can_be_given_up, wrong_runtime};
 use crate::cri::Runtime;
 use crate::host::{Host, boot_time};
 use crate::inventory::{Depth, Lister};
-use crate::model::{Inventory, Keep, PerList, PodUid};
-use crate::node::{Access, Locator, NodeName, own_pod};
+use crate::model::{Bytes, Inventory, Keep, PerList, PodUid};
+use crate::node::{Access, KubeletListing, ListingWatcher, Locator, NodeName, own_pod};
 use crate::text::causes;
 
 pub struct Collector {
@@ -25,6 +26,7 @@ pub struct Collector {
     locator: Locator,
     wrong_runtime: Option<String>,
     lister: Lister,
+    kubelet: ListingWatcher,
     pressed: PerList<bool>,
     own_pod: Option<PodUid>,
     /// The pods that a person has named under clause 12.
@@ -45,6 +47,7 @@ pub struct Pass {
     pub inventory: Arc<Inventory>,
     /// Whether that is the last pass's, by which nothing may be removed.
     pub reused: bool,
+    pub listing: KubeletListing,
     pub evidence: Evidence,
     pub plan: Plan,
     pub outlook: Outlook,
@@ -57,7 +60,8 @@ pub struct Pass {
 impl Collector {
     pub fn new(access: Access) -> Self {
         Self {
-            node: NodeName::new(access),
+            node: NodeName::new(access.clone()),
+            kubelet: ListingWatcher::new(access),
             locator: Locator::default(),
             wrong_runtime: None,
             lister: Lister::default(),
@@ -68,11 +72,16 @@ impl Collector {
     }
 
     /// Runs an order's `sweep` on this one's inventory, so that the agent holds only one. The order has its own settings,
-    /// so the two share nothing else.
+    /// so the two share nothing else but kubelet's word.
     pub async fn lend<T>(&mut self, access: Access, sweep: impl AsyncFnOnce(&mut Self) -> T) -> T {
-        let mut borrower = Self { lister: std::mem::take(&mut self.lister), ..Self::new(access) };
+        let mut borrower = Self::new(access);
+        let mut swap = |borrower: &mut Self| {
+            swap(&mut self.lister, &mut borrower.lister);
+            swap(&mut self.kubelet, &mut borrower.kubelet);
+        };
+        swap(&mut borrower);
         let swept = sweep(&mut borrower).await;
-        self.lister = borrower.lister;
+        swap(&mut borrower);
         swept
     }
 
@@ -136,7 +145,7 @@ impl Collector {
         let node = self.node.get(&config.kubelet).await;
         let (no_proof, proof) = (proof.as_ref().err().cloned(), proof.unwrap_or(Proof::NONE));
         self.check_runtime(&runtime, &inventory, &proof).await?;
-        let notes = Notes::new(config);
+        let (listing, notes) = (self.kubelet.look(&inventory, config).await, Notes::new(config));
         let (removal_deletes_logs, own_pod) = (runtime.removal_deletes_logs(), self.own_pod.clone());
         let evidence = Evidence { proof, gc: config.gc.clone(), removal_deletes_logs, own_pod, now: clock::now() };
         let named = self.named.iter().filter_map(|uid| inventory.pods.get(uid));
@@ -146,13 +155,26 @@ impl Collector {
             pressed: self.pressed,
             half_removed: notes.half_removed(&inventory),
             backing_off,
+            outside_batch: listing.outside_batch(&inventory),
             to_be_given_up: named.filter(|pod| can_be_given_up(pod, &evidence)).map(|pod| pod.bytes()).sum(),
         };
         let plan = plan(&inventory, &evidence, &given);
         self.pressed = plan.pressed;
         let outlook = outlook(&plan, &inventory, &evidence);
         let shortfall = Shortfall::of(&plan, &outlook, &inventory, &evidence);
-        Ok(Pass { node, runtime, inventory, reused: false, evidence, plan, outlook, shortfall, no_proof, notes })
+        Ok(Pass {
+            node,
+            runtime,
+            inventory,
+            reused: false,
+            listing,
+            evidence,
+            plan,
+            outlook,
+            shortfall,
+            no_proof,
+            notes,
+        })
     }
 }
 
@@ -180,6 +202,11 @@ impl Pass {
             SweptNode { runtime: self.runtime.clone(), pods, notes: self.notes.clone(), node: self.node.clone() };
         sweeper.assign(self.plan.removals.clone().into(), node);
         settled
+    }
+
+    /// For each list, the largest message that kubelet has to receive. Whatever means an emergency goes by these.
+    pub fn messages(&self) -> Bytes {
+        self.plan.messages(self.inventory.bytes())
     }
 
     /// Whether a list has come from the API server that can show a pod to be deleted.

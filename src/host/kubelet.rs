@@ -8,6 +8,8 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
+use super::distribution::DISTRIBUTIONS;
+use super::flags::Flags;
 use super::kubelet_config::Settings;
 use super::process::Process;
 use super::root::Host;
@@ -23,22 +25,22 @@ const USUAL_CONFIGS: [&str; 4] = [
     "/etc/kubernetes/kubelet-config.yaml",
     "/etc/kubernetes/kubelet.yaml",
 ];
-const USUAL_KUBECONFIGS: [&str; 7] = [
+const USUAL_KUBECONFIGS: [&str; 5] = [
     "/var/lib/kubelet/kubeconfig",
     "/etc/kubernetes/kubelet.conf",
     "/etc/kubernetes/kubeconfig-kubelet",
-    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
     "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
     "/var/lib/k0s/kubelet.conf",
-    "/var/snap/microk8s/current/credentials/kubelet.config",
 ];
 
 pub struct Kubelet {
     host: Host,
     overrides: config::Kubelet,
+    /// Its own, or that of the distribution which runs it.
     process: Option<Process>,
-    /// Empty if no kubelet process can be seen.
-    arguments: Vec<String>,
+    has_own_process: bool,
+    /// Empty if neither its process nor a distribution can be seen.
+    pub flags: Flags,
     working_dir: PathBuf,
     /// Read at the first need, so that a question which a flag answers opens no file.
     settings: OnceLock<Result<Settings>>,
@@ -52,12 +54,28 @@ pub struct Grant {
 }
 
 impl Kubelet {
-    /// `process` must be one that can be trusted, since its flags name the files that are read.
-    pub fn new(host: &Host, overrides: &config::Kubelet, process: Option<Process>) -> Self {
+    /// `named` must give only processes that can be trusted, since their flags name the files that are read.
+    pub fn find(host: &Host, overrides: &config::Kubelet, named: impl FnOnce(&[&str]) -> Vec<Process>) -> Self {
+        let names = DISTRIBUTIONS.iter().flat_map(|distribution| distribution.processes).copied();
+        let mut processes = named(&Vec::from_iter(names.chain(["kubelet"])));
+        let mut take = |names: &[&str]| processes.extract_if(.., |process| names.contains(&&*process.name())).next();
+        let own = take(&["kubelet"]).map(|process| (process.flags(), Some(process)));
+        let has_own_process = own.is_some();
+        // A distribution that is stopped shows only by its files, which a kubelet of another kind may have outlived.
+        let has_other_files = || first_present(host, &USUAL_KUBECONFIGS).is_some();
+        let embedded = || {
+            DISTRIBUTIONS.iter().find_map(|distribution| {
+                let process = take(distribution.processes);
+                let flags = distribution.kubelet_flags(host, process.as_ref())?;
+                (process.is_some() || !has_other_files()).then_some((flags, process))
+            })
+        };
+        let (flags, process) = own.or_else(embedded).unwrap_or_default();
         Self {
             host: host.clone(),
             overrides: overrides.clone(),
-            arguments: process.as_ref().map(|process| process.arguments()).unwrap_or_default(),
+            has_own_process,
+            flags,
             working_dir: process.as_ref().and_then(|process| process.working_dir()).unwrap_or_else(|| "/".into()),
             process,
             settings: OnceLock::new(),
@@ -78,72 +96,42 @@ impl Kubelet {
         self.settings.take();
     }
 
-    /// The last value given for a flag.
-    pub fn flag(&self, name: &str) -> Option<&str> {
-        self.flag_values(name).last()
-    }
-
-    /// Each value given for a flag, as `--name=value` or `--name value`.
-    fn flag_values(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.flag_positions(name)
-            .filter_map(|(index, value)| value.or(self.arguments.get(index + 1).map(String::as_str)))
-    }
-
-    /// Where a flag stands, and what follows its `=`. Kubelet takes `_` for `-` in a flag's name.
-    fn flag_positions(&self, name: &str) -> impl Iterator<Item = (usize, Option<&str>)> {
-        self.arguments.iter().enumerate().filter_map(move |(index, argument)| {
-            let flag = argument.strip_prefix("--")?;
-            let (given, value) = flag.split_once('=').map_or((flag, None), |(given, value)| (given, Some(value)));
-            (given.replace('_', "-") == name).then_some((index, value))
-        })
-    }
-
     /// Whether kubelet was seen, and names its node after the host unless it has `--hostname-override`.
     pub fn uses_host_name(&self) -> bool {
-        self.process.is_some() && matches!(self.flag("cloud-provider"), None | Some("" | "external"))
+        self.has_own_process && matches!(self.flags.get("cloud-provider"), None | Some("" | "external"))
     }
 
     /// The file with the client certificate and key that kubelet has renewed by itself, if it does that.
     pub fn rotated_certificate(&self) -> Option<PathBuf> {
         let folder = self.path_flag("cert-dir").unwrap_or_else(|| "/var/lib/kubelet/pki".into());
         let current = Some(self.host.path(folder).join("kubelet-client-current.pem")).filter(|file| file.exists())?;
-        let flag =
-            self.flag_positions("rotate-certificates").last().and_then(|(_, value)| value.map_or(Some(true), go_bool));
-        flag.or_else(|| self.settings().ok()?.rotate_certificates)?.then_some(current)
+        self.flags
+            .boolean("rotate-certificates")
+            .or_else(|| self.settings().ok()?.rotate_certificates)?
+            .then_some(current)
     }
 
     fn path_flag(&self, name: &str) -> Option<PathBuf> {
-        self.flag(name).filter(|path| !path.is_empty()).map(|path| self.working_dir.join(path))
-    }
-
-    fn first_present(&self, paths: &[&str]) -> Option<PathBuf> {
-        paths.iter().map(PathBuf::from).find(|path| self.host.path(path).exists())
+        self.flags.get(name).filter(|path| !path.is_empty()).map(|path| self.working_dir.join(path))
     }
 
     pub fn kubeconfig(&self) -> Option<PathBuf> {
-        self.path_flag("kubeconfig").or_else(|| self.first_present(&USUAL_KUBECONFIGS))
+        self.path_flag("kubeconfig").or_else(|| first_present(&self.host, &USUAL_KUBECONFIGS))
     }
 
     /// `None` if neither its process nor a file of its own says.
     pub fn runtime_endpoint(&self) -> Option<PathBuf> {
-        if let Some(flag) = self.flag("container-runtime-endpoint") {
+        if let Some(flag) = self.flags.get("container-runtime-endpoint") {
             return socket_path(flag).ok();
         }
         let set = self.settings().ok()?.container_runtime_endpoint.as_deref().filter(|set| !set.is_empty());
-        socket_path(set.or(self.process.as_ref().map(|_| DEFAULT_RUNTIME))?).ok()
-    }
-
-    /// Whether a feature gate is set, and to what. `None` also if its settings cannot be read.
-    pub fn feature_gate(&self, name: &str) -> Option<bool> {
-        let pairs = self.flag_values("feature-gates").flat_map(|gates| gates.split(','));
-        let own = pairs.filter_map(|pair| pair.split_once('=')).filter(|(gate, _)| gate.trim() == name);
-        let flag = own.last().and_then(|(_, value)| go_bool(value.trim()));
-        flag.or_else(|| self.settings().ok()?.feature_gates.as_ref()?.get(name).copied())
+        socket_path(set.or(self.has_own_process.then_some(DEFAULT_RUNTIME))?).ok()
     }
 
     /// `None` if its settings cannot be read.
     pub fn max_pods(&self) -> Option<u64> {
-        self.flag("max-pods")
+        self.flags
+            .get("max-pods")
             .map_or_else(|| Some(self.settings().ok()?.max_pods.unwrap_or(110)), |flag| flag.parse().ok())
     }
 
@@ -155,9 +143,9 @@ impl Kubelet {
     /// A flag replaces all that the files say of its kind.
     pub fn eviction(&self) -> Result<Thresholds> {
         let read = |flag: &str, sign: char, set: &Option<BTreeMap<String, String>>| {
-            let given = self.flag_values(flag).flat_map(|pairs| pairs.split(',')).filter_map(|it| it.split_once(sign));
+            let given = self.flags.all(flag).flat_map(|pairs| pairs.split(',')).filter_map(|it| it.split_once(sign));
             let given = given.map(|(signal, amount)| (signal.trim().into(), amount.trim().into())).collect();
-            if self.flag(flag).is_some() { given } else { set.clone().unwrap_or_default() }
+            if self.flags.get(flag).is_some() { given } else { set.clone().unwrap_or_default() }
         };
         let set = self.settings()?;
         let (hard, soft) =
@@ -174,21 +162,25 @@ impl Kubelet {
     }
 
     pub fn port(&self) -> u16 {
-        self.flag("port").and_then(|flag| flag.parse().ok()).or_else(|| self.settings().ok()?.port).unwrap_or(10250)
+        self.flags
+            .get("port")
+            .and_then(|flag| flag.parse().ok())
+            .or_else(|| self.settings().ok()?.port)
+            .unwrap_or(10250)
     }
 
     pub fn node_ip(&self) -> Option<IpAddr> {
-        self.flag("node-ip")?.split(',').next()?.trim().parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified())
+        self.flags.get("node-ip")?.split(',').next()?.trim().parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified())
     }
 
     pub fn cluster_dns(&self) -> Option<IpAddr> {
-        let flag = self.flag_values("cluster-dns").next().and_then(|servers| servers.split(',').next());
+        let flag = self.flags.all("cluster-dns").next().and_then(|servers| servers.split(',').next());
         flag.or_else(|| Some(self.settings().ok()?.cluster_dns.as_ref()?.first()?))?.parse().ok()
     }
 
     /// The node's own DNS search domains, which kubelet passes on to pods.
     pub fn search_domains(&self) -> Vec<String> {
-        let file = self.flag("resolv-conf").or_else(|| self.settings().ok()?.resolv_conf.as_deref());
+        let file = self.flags.get("resolv-conf").or_else(|| self.settings().ok()?.resolv_conf.as_deref());
         // A pod may not see that file, but kubelet has then made its /etc/resolv.conf from it.
         let text = file
             .and_then(|file| self.host.read(file).ok())
@@ -202,7 +194,7 @@ impl Kubelet {
     }
 
     pub fn reserved_cpus(&self) -> Result<CpuSet> {
-        let text = match self.flag("reserved-cpus") {
+        let text = match self.flags.get("reserved-cpus") {
             Some(flag) => flag.to_owned(),
             None => self
                 .settings()?
@@ -229,7 +221,7 @@ impl Kubelet {
         let path = self.root_dir().join("cpu_manager_state");
         if matches!(self.host.path(&path).try_exists(), Ok(false)) {
             let policy =
-                self.flag("cpu-manager-policy").or_else(|| self.settings().ok()?.cpu_manager_policy.as_deref());
+                self.flags.get("cpu-manager-policy").or_else(|| self.settings().ok()?.cpu_manager_policy.as_deref());
             // A kubelet writes the file under every policy, so with one running we are looking in the wrong place.
             if self.process.is_none() && policy != Some("static") {
                 return Ok(Vec::new());
@@ -252,10 +244,10 @@ impl Kubelet {
     }
 
     fn read_settings(&self) -> Result<Settings> {
-        let usual = || self.arguments.is_empty().then(|| self.first_present(&USUAL_CONFIGS))?;
+        let usual = || self.flags.0.is_empty().then(|| first_present(&self.host, &USUAL_CONFIGS))?;
         let file = self.overrides.config.clone().or_else(|| self.path_flag("config")).or_else(usual);
         anyhow::ensure!(
-            file.is_some() || !self.arguments.is_empty(),
+            file.is_some() || !self.flags.0.is_empty(),
             "found neither a kubelet process nor its config file; set kubelet.config"
         );
         let [file, drop_ins] = [file, self.path_flag("config-dir")].map(|path| Some(self.host.path(path?)));
@@ -263,28 +255,63 @@ impl Kubelet {
     }
 }
 
-fn go_bool(text: &str) -> Option<bool> {
-    match text {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
-        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
-        _ => None,
-    }
+fn first_present(host: &Host, paths: &[&str]) -> Option<PathBuf> {
+    paths.iter().map(PathBuf::from).find(|path| host.path(path).exists())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// On a host that has only these files, and no process.
+    fn stopped(files: &[(&str, &str)]) -> (tempfile::TempDir, Kubelet) {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::under(root.path());
+        for (path, text) in files {
+            std::fs::create_dir_all(host.path(path).parent().unwrap()).unwrap();
+            std::fs::write(host.path(path), text).unwrap();
+        }
+        (root, Kubelet::find(&host, &config::Kubelet::default(), |_| Vec::new()))
+    }
+
+    fn nodefs(kubelet: &Kubelet) -> Vec<String> {
+        let thresholds = kubelet.eviction().unwrap().evicts_below.into_iter();
+        thresholds.filter(|(signal, _)| signal == "nodefs.available").map(|(_, amount)| amount).collect()
+    }
+
     #[test]
-    fn flags_are_read_as_kubelet_reads_them() {
-        let line = "kubelet --max_pods 7 --node-ip  --cluster-dns=10.0.0.1 --cluster-dns=10.0.0.2 \
-                    --feature-gates=A=true,B=false --feature-gates B=1";
-        let kubelet = Kubelet {
-            arguments: line.split(' ').map(str::to_owned).collect(),
-            ..Kubelet::new(&Host::under("/nonexistent"), &config::Kubelet::default(), None)
-        };
-        assert_eq!((kubelet.max_pods(), kubelet.flag("node-ip")), (Some(7), Some("")));
-        assert_eq!(kubelet.cluster_dns(), "10.0.0.1".parse().ok());
-        assert_eq!(["A", "B", "C"].map(|gate| kubelet.feature_gate(gate)), [Some(true), Some(true), None]);
+    fn microk8s_has_its_flags_in_a_file() {
+        let flags = "--kubeconfig=${SNAP_DATA}/credentials/kubelet.config\n# --max-pods=1\n--root-dir $SNAP_COMMON/kubelet\n\
+                     --eviction-hard=\"memory.available<100Mi,nodefs.available<1Gi\"";
+        let kubeconfig = "/var/snap/microk8s/current/credentials/kubelet.config";
+        let (_root, kubelet) = stopped(&[("/var/snap/microk8s/current/args/kubelet", flags), (kubeconfig, "")]);
+        assert_eq!((kubelet.kubeconfig(), kubelet.max_pods()), (Some(kubeconfig.into()), Some(110)));
+        assert_eq!(
+            (kubelet.root_dir(), nodefs(&kubelet)),
+            ("/var/snap/microk8s/common/kubelet".into(), vec!["1Gi".into()])
+        );
+    }
+
+    #[test]
+    fn k3s_has_its_own_thresholds_unless_its_settings_give_others() {
+        let (kubeconfig, config) =
+            (("/data/agent/kubelet.kubeconfig", ""), ("/etc/rancher/k3s/config.yaml", "data-dir: /data"));
+        let (_root, before_drop_ins) = stopped(&[kubeconfig, config]);
+        assert_eq!((nodefs(&before_drop_ins), before_drop_ins.runtime_endpoint()), (vec!["5%".into()], None));
+        let (_root, kubelet) = stopped(&[
+            kubeconfig,
+            config,
+            ("/etc/rancher/k3s/config.yaml.d/1.yaml", "kubelet-arg: [port=1]"),
+            ("/etc/rancher/k3s/config.yaml.d/2.yaml", "kubelet-arg: eviction-hard=nodefs.available<7%"),
+            ("/etc/rancher/k3s/config.yaml.d/3.yaml", "kubelet-arg+: [--max-pods=9]"),
+        ]);
+        assert_eq!((nodefs(&kubelet), kubelet.max_pods(), kubelet.port()), (vec!["7%".into()], Some(9), 10250));
+    }
+
+    #[test]
+    fn the_files_that_a_distribution_has_left_behind_do_not_hide_another_kubelet_s() {
+        let (_root, kubelet) =
+            stopped(&[("/var/lib/rancher/k3s/agent/kubelet.kubeconfig", ""), ("/etc/kubernetes/kubelet.conf", "")]);
+        assert_eq!(kubelet.kubeconfig(), Some("/etc/kubernetes/kubelet.conf".into()));
     }
 }

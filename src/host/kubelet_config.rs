@@ -27,8 +27,6 @@ pub struct Settings {
     pub eviction_minimum_reclaim: Option<BTreeMap<String, String>>,
     #[serde(rename = "evictionsoft")]
     pub eviction_soft: Option<BTreeMap<String, String>>,
-    #[serde(rename = "featuregates")]
-    pub feature_gates: Option<BTreeMap<String, bool>>,
     #[serde(rename = "maxpods")]
     pub max_pods: Option<u64>,
     #[serde(rename = "podlogsdir")]
@@ -46,13 +44,12 @@ pub struct Settings {
 }
 
 /// The keys of [`Settings`]. The config file, unlike a drop-in, has to spell them exactly.
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 12] = [
     "containerRuntimeEndpoint",
     "cpuManagerPolicy",
     "evictionHard",
     "evictionMinimumReclaim",
     "evictionSoft",
-    "featureGates",
     "maxPods",
     "podLogsDir",
     "port",
@@ -138,13 +135,13 @@ mod tests {
     }
 
     #[test]
-    fn feature_gates_merge_across_drop_ins_and_within_json_but_not_within_yaml() {
-        let gates = |file: &str, drop_ins| format!("{:?}", read(file.as_bytes(), drop_ins).feature_gates.unwrap());
-        let drop_ins = ["featureGates: {B: false, C: null}", r#"{"featureGates": {"D": true}}"#];
-        assert_eq!(gates("featureGates: {A: yes, B: on, C: true}", &drop_ins), r#"{"A": true, "B": false, "D": true}"#);
-        assert_eq!(gates("featureGates: {A: true}\nfeatureGates: {B: true}", &[]), r#"{"B": true}"#);
-        let json = r#"{"featureGates": {"A": true}, "featureGates": {"B": true}}"#;
-        assert_eq!(gates(json, &[]), r#"{"A": true, "B": true}"#);
+    fn a_map_merges_across_drop_ins_and_within_json_but_not_within_yaml() {
+        let soft = |file: &str, drop_ins| format!("{:?}", read(file.as_bytes(), drop_ins).eviction_soft.unwrap());
+        let drop_ins = ["evictionSoft: {B: 2%, C: null}", r#"{"evictionSoft": {"D": "1%"}}"#];
+        assert_eq!(soft("evictionSoft: {A: 1%, B: 1%, C: 1%}", &drop_ins), r#"{"A": "1%", "B": "2%", "D": "1%"}"#);
+        assert_eq!(soft("evictionSoft: {A: 1%}\nevictionSoft: {B: 1%}", &[]), r#"{"B": "1%"}"#);
+        let json = r#"{"evictionSoft": {"A": "1%"}, "evictionSoft": {"B": "1%"}}"#;
+        assert_eq!(soft(json, &[]), r#"{"A": "1%", "B": "1%"}"#);
     }
 
     #[test]

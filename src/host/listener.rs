@@ -32,10 +32,10 @@ impl Host {
         Ok(reachable(*all.first().with_context(|| format!("nothing listens on port {}", address.port()))?))
     }
 
-    /// An address at which root, and nobody else, listens on this TCP port.
-    pub fn root_listener(&self, port: u16) -> Result<SocketAddr> {
-        let listeners = self.listeners(port)?;
-        ensure!(listeners.iter().all(|listener| listener.uid == 0), "another user than root listens on port {port}");
+    /// An address at which nobody listens on this TCP port but root or our own user, who can read our credentials anyway.
+    pub fn trusted_listener(&self, port: u16) -> Result<SocketAddr> {
+        let (listeners, users) = (self.listeners(port)?, [0, nix::unistd::geteuid().as_raw()]);
+        ensure!(listeners.iter().all(|it| users.contains(&it.uid)), "another user than root listens on port {port}");
         let address = listeners.first().with_context(|| format!("nothing listens on port {port}"))?.local_address;
         Ok(reachable(address))
     }
@@ -68,12 +68,13 @@ mod tests {
         let line = |address: &str, state: &str, uid: u32| {
             format!("0: {address} 00000000:0000 {state} 00000000:00000000 00:00000000 00000000 {uid} 0 7 1 0 100 0\n")
         };
-        let lines = [("00000000:0001", 0), ("0100630A:0002", 0), ("0100630A:0003", 0), ("0100007F:0003", 1000)];
+        let lines = [("00000000:0001", 0), ("0100630A:0002", 0), ("0100630A:0003", 0), ("0100007F:0003", 54321)];
         let listeners = lines.map(|(address, uid)| line(address, LISTEN, uid)).concat();
         let table = format!("sl local_address rem_address st\n{listeners}{}", line("0100007F:0004", "01", 0));
         std::fs::create_dir_all(root.path().join("proc/net")).unwrap();
         std::fs::write(root.path().join("proc/net/tcp"), table).unwrap();
-        let found = [1, 2, 3, 4].map(|port| Host::under(root.path()).root_listener(port).ok().map(|it| it.to_string()));
+        let found =
+            [1, 2, 3, 4].map(|port| Host::under(root.path()).trusted_listener(port).ok().map(|it| it.to_string()));
         assert_eq!(found, [Some("127.0.0.1:1".into()), Some("10.99.0.1:2".into()), None, None]);
     }
 }

@@ -1,5 +1,7 @@
 //! The machine: /proc, cgroups, kubelet's files and the pods' logs.
 
+mod distribution;
+mod flags;
 mod kubelet;
 mod kubelet_config;
 mod kubelet_log;
@@ -11,6 +13,7 @@ mod process;
 mod root;
 pub mod yaml;
 
+pub use distribution::K3S;
 pub use kubelet::Kubelet;
 pub use load::{Load, Memory};
 #[cfg(test)]

@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
+use super::flags::Flags;
 use super::root::Host;
 use crate::model::CpuSet;
 
@@ -121,13 +122,17 @@ impl Process {
         self.0.environ().ok()?.remove(OsStr::new(name))?.into_string().ok()
     }
 
-    pub fn arguments(&self) -> Vec<String> {
+    pub fn flags(&self) -> Flags {
         // procfs's own reader drops an empty argument, which may be a flag's value.
         let mut bytes = Vec::new();
         if let Ok(file) = self.0.open_relative("cmdline") {
             file.take(ARGUMENTS_LIMIT).read_to_end(&mut bytes).ok();
         }
-        String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+        Flags(String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    pub fn executable(&self) -> Option<PathBuf> {
+        self.0.exe().ok()
     }
 
     pub fn working_dir(&self) -> Option<PathBuf> {

@@ -75,8 +75,7 @@ impl Lister {
             (self.previous, self.label_keys) = (None, runtime.label_keys().clone());
         }
         let previous = self.previous.as_deref();
-        // With nothing known, a stream reads a list of any size at one asking. A runtime that has none says so at once.
-        let last = |list: List| previous.map_or(Way::Stream, |inventory| inventory.lists[list].way);
+        let last = |list: List| previous.map_or(Way::Plain, |inventory| inventory.lists[list].way);
         let no_pods = Pods::default();
         let pods = previous.map_or(&no_pods, |inventory| &inventory.pods);
         let known_containers = Known::new(pods.values().flat_map(|pod| &pod.containers));

@@ -32,7 +32,10 @@ pub async fn read<'a, R: Record>(
         let way = ways::next(&attempts, runtime.limits().message_size);
         let reply = match way {
             Way::Plain => runtime.list_as(ReplyFormat::Capped, Filter::all(), known).await,
-            Way::Stream => runtime.stream(known).await,
+            Way::Stream => match runtime.stream(known).await {
+                Ok((records, batch)) => return Ok(Listing::new(way, records, known, None).in_batches_of(batch)),
+                Err(error) => Err(error),
+            },
             Way::Larger => runtime.list_as(ReplyFormat::Larger, Filter::all(), known).await,
             Way::Gzip => runtime.list_as(ReplyFormat::Gzip, Filter::all(), known).await,
             Way::Store => store.as_mut().await,
@@ -78,7 +81,8 @@ async fn by_state<'a, R: Record>(
 
 impl<'a, R: Record> Listing<'a, R> {
     fn new(way: Way, records: Vec<Arc<R>>, known: &'a Known<'a, R>, oversize: Option<Oversize>) -> Self {
-        let measure = Measure { bytes: oversize.map_or(0, |oversize| oversize.size), way, incomplete: None };
+        let measure =
+            Measure { bytes: oversize.map_or(0, |oversize| oversize.size), way, incomplete: None, worst_batch: None };
         let mut listing = Self { records: Vec::new(), known, measure, oversize, over_max_records: false };
         listing.add(records);
         match way {
@@ -97,6 +101,14 @@ impl<'a, R: Record> Listing<'a, R> {
             }
         }
         listing
+    }
+
+    /// The runtime sends its records in no fixed order, so the largest may all meet in one batch.
+    fn in_batches_of(mut self, records: usize) -> Self {
+        let mut sizes = Vec::from_iter(self.records.iter().map(|record| record.bytes()));
+        sizes.sort_unstable();
+        self.measure.worst_batch = Some(sizes.iter().rev().take(records).sum());
+        self
     }
 
     /// Of two answers about one record, the later one is kept.

@@ -38,6 +38,10 @@ impl Attempts {
 /// The cheapest way that may still work.
 pub fn next(attempts: &Attempts, max_message_size: u64) -> Way {
     let untried = |way: Way| !attempts.failed.contains(&way);
+    // Only a stream shows how a kubelet that streams would fare. A runtime that has none says so at once.
+    if untried(Way::Stream) {
+        return Way::Stream;
+    }
     let Some(Oversize { size, limit }) = attempts.oversize else {
         // A refused call costs the runtime as much as a good one, so skip it if the size can be had without.
         return if attempts.last.measures() && untried(attempts.last) { attempts.last } else { Way::Plain };
@@ -48,7 +52,6 @@ pub fn next(attempts: &Attempts, max_message_size: u64) -> Way {
     let fits = size <= max_message_size;
     let candidates = [
         (Way::Store, attempts.last == Way::Store),
-        (Way::Stream, true),
         (Way::Larger, fits && limit == Limit::Receiving),
         (Way::Gzip, fits),
         (Way::Store, true),
@@ -65,16 +68,15 @@ mod tests {
     fn the_ways_are_tried_from_the_cheapest_that_may_work() {
         use Limit::{Receiving, Records, Sending};
         // The last way, the list's MiB, the limit that it meets, and the ways tried if each fails.
-        let table: [(Way, u64, Limit, &[Way]); 10] = [
-            (Plain, 17, Sending, &[Plain, Stream, Gzip, Store, Split]),
-            (Plain, 17, Receiving, &[Plain, Stream, Larger, Gzip, Store, Split]),
-            (Plain, 80, Receiving, &[Plain, Stream, Larger, Gzip, Store, Split]),
-            (Plain, 81, Sending, &[Plain, Stream, Store, Split]),
-            (Plain, 81, Receiving, &[Plain, Stream, Store, Split]),
-            (Gzip, 17, Sending, &[Gzip, Plain, Stream, Store, Split]),
-            (Store, 17, Sending, &[Plain, Store, Stream, Gzip, Split]),
-            (Split, 17, Sending, &[Plain, Stream, Gzip, Store, Split]),
-            (Plain, 1, Records, &[Plain, Split]),
+        let table: [(Way, u64, Limit, &[Way]); 9] = [
+            (Plain, 17, Sending, &[Stream, Plain, Gzip, Store, Split]),
+            (Plain, 17, Receiving, &[Stream, Plain, Larger, Gzip, Store, Split]),
+            (Plain, 80, Receiving, &[Stream, Plain, Larger, Gzip, Store, Split]),
+            (Plain, 81, Sending, &[Stream, Plain, Store, Split]),
+            (Plain, 81, Receiving, &[Stream, Plain, Store, Split]),
+            (Gzip, 17, Sending, &[Stream, Gzip, Plain, Store, Split]),
+            (Store, 17, Sending, &[Stream, Plain, Store, Gzip, Split]),
+            (Split, 17, Sending, &[Stream, Plain, Gzip, Store, Split]),
             (Stream, 1, Records, &[Stream, Split]),
         ];
         for (last, mib, limit, expected) in table {

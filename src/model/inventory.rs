@@ -56,6 +56,9 @@ pub struct Measure {
     pub way: Way,
     /// Why records may be missing. `None` means that the list is complete.
     pub incomplete: Option<String>,
+    /// The size of the largest records that one batch can hold. `None` unless the Stream calls work.
+    #[serde(skip)]
+    pub worst_batch: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -75,6 +78,11 @@ pub struct Share<'a> {
 impl Inventory {
     pub fn bytes(&self) -> Bytes {
         PerList::from_fn(|list| self.lists[list].bytes)
+    }
+
+    /// `None` unless the Stream calls work for both lists.
+    pub fn worst_batches(&self) -> Option<Bytes> {
+        Some(Bytes { containers: self.lists.containers.worst_batch?, sandboxes: self.lists.sandboxes.worst_batch? })
     }
 
     /// Why the inventory is incomplete, if it is.

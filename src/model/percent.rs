@@ -2,7 +2,7 @@
 
 use bilgepump_common::CAP;
 
-/// A share, from 0 to 100.
+/// A share, of which 100 is the whole.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Percent(pub f64);
 

@@ -11,12 +11,13 @@ use jiff::Timestamp;
 
 use super::kubeconfig::Credentials;
 use super::kubelet::find_kubelet;
-use crate::cluster::{Api, Connector};
+use crate::cluster::{Api, ClientCertificate, Connector, KubeletPort, NodeInfo};
 use crate::config;
 use crate::host::{Host, Kubelet};
 use crate::model::PodUid;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
+const NODE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What the command line says about reaching the API server. The rest is found on the host.
 #[derive(Clone, Debug, Default)]
@@ -29,11 +30,26 @@ pub struct Access {
 impl Access {
     /// Reads the credentials afresh, since kubelet rotates its certificate. Makes no request.
     pub async fn open(&self, overrides: &config::Kubelet) -> Result<Api> {
-        let (access, overrides) = (self.clone(), overrides.clone());
-        let api = tokio::task::spawn_blocking(move || access.open_blocking(&overrides));
-        tokio::time::timeout(OPEN_TIMEOUT, api).await.map_err(|_| {
-            anyhow!("DNS, the kubeconfig's files or its credential plugin gave no answer in {OPEN_TIMEOUT:?}")
-        })??
+        let access = self.clone();
+        self.with_credentials(overrides, move |config, certificate, kubelet| {
+            Api::new(&config, certificate, access.node_name(kubelet)?, own_pod())
+        })
+        .await
+    }
+
+    /// The same for kubelet's own port, which the Node names.
+    pub async fn open_kubelet(&self, overrides: &config::Kubelet) -> Result<KubeletPort> {
+        let port = self.node_info(overrides).await.and_then(|node| node.kubelet_port);
+        self.with_credentials(overrides, move |config, certificate, kubelet| {
+            KubeletPort::new(config, certificate, Host::real().trusted_listener(port.unwrap_or(kubelet.port()))?)
+        })
+        .await
+    }
+
+    /// For a caller that can do without it, and cannot wait.
+    pub async fn node_info(&self, overrides: &config::Kubelet) -> Option<NodeInfo> {
+        let ask = async { self.open(overrides).await.ok()?.node_info().await.ok() };
+        tokio::time::timeout(NODE_TIMEOUT, ask).await.ok()?
     }
 
     pub fn connector(&self, overrides: &config::Kubelet) -> Connector {
@@ -44,16 +60,25 @@ impl Access {
         })
     }
 
-    fn open_blocking(&self, overrides: &config::Kubelet) -> Result<Api> {
-        let kubelet = find_kubelet(&Host::real(), overrides);
-        let (config, certificate) = if self.kubeconfig.is_none() && in_a_pod() {
-            (kube::Config::incluster().context("cannot use the pod's service account")?, None)
-        } else {
-            let credentials = self.given_credentials().unwrap_or_else(|| kubelet_credentials(&kubelet))?;
+    async fn with_credentials<T: Send + 'static>(
+        &self,
+        overrides: &config::Kubelet,
+        client: impl FnOnce(kube::Config, Option<ClientCertificate>, &Kubelet) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (access, overrides) = (self.clone(), overrides.clone());
+        let client = tokio::task::spawn_blocking(move || {
+            let kubelet = find_kubelet(&Host::real(), &overrides);
+            if access.kubeconfig.is_none() && in_a_pod() {
+                let config = kube::Config::incluster().context("cannot use the pod's service account")?;
+                return client(config, None, &kubelet);
+            }
+            let credentials = access.given_credentials().unwrap_or_else(|| kubelet_credentials(&kubelet))?;
             let certificate = credentials.certificate()?;
-            (credentials.into_config()?, certificate)
-        };
-        Api::new(&config, certificate, self.node_name(&kubelet)?, own_pod())
+            client(credentials.into_config()?, certificate, &kubelet)
+        });
+        tokio::time::timeout(OPEN_TIMEOUT, client).await.map_err(|_| {
+            anyhow!("DNS, the kubeconfig's files or its credential plugin gave no answer in {OPEN_TIMEOUT:?}")
+        })??
     }
 
     fn given_credentials(&self) -> Option<Result<Credentials>> {
@@ -75,7 +100,8 @@ impl Access {
     }
 
     pub fn node_name(&self, kubelet: &Kubelet) -> Result<String> {
-        let given = self.node_name.as_deref().or(kubelet.flag("hostname-override")).filter(|name| !name.is_empty());
+        let given =
+            self.node_name.as_deref().or(kubelet.flags.get("hostname-override")).filter(|name| !name.is_empty());
         let certified = || {
             let name = |credentials: Result<Credentials>| credentials.ok()?.certificate().ok()??.node_name();
             self.given_credentials().and_then(name).or_else(|| name(kubelet_credentials(kubelet)))

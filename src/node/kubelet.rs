@@ -6,7 +6,7 @@ use crate::host::{Host, Kubelet};
 
 pub fn find_kubelet(host: &Host, overrides: &config::Kubelet) -> Kubelet {
     // A kubeconfig can name a program to run, so a tenant's "kubelet" must never be believed.
-    Kubelet::new(host, overrides, host_processes(host, &["kubelet"], Trust::HostRoot).next())
+    Kubelet::find(host, overrides, |names| host_processes(host, names, Trust::HostRoot).collect())
 }
 
 /// Like [`find_kubelet`], for a loop: /proc is searched only while the `known` kubelet is not running.

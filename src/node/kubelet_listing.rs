@@ -1,51 +1,141 @@
-//! What a list that is over the cap means for kubelet.
+//! Whether kubelet lists the runtime by a stream, so that the cap applies to each batch and not to a whole list.
+//!
+//! Only kubelet's own word counts. In doubt, it does not stream.
 
-use strum::VariantArray;
+use std::fmt;
+use std::time::{Duration, Instant};
 
-use super::kubelet::find_kubelet;
+use jiff::Timestamp;
+
+use super::access::Access;
+use crate::cluster::ListingReport;
 use crate::config::Config;
-use crate::host::Host;
-use crate::model::{CAP, Inventory, List, Way};
+use crate::model::{Bytes, Inventory};
+use crate::text::causes;
 
-/// From Kubernetes 1.36, a kubelet with this feature gate lists by CRI's Stream calls.
-const GATE: &str = "CRIListStreaming";
+/// How many seconds old kubelet's last listing may be. It reports the node NotReady at three minutes.
+const RECENT: u64 = 60;
+/// Passes can come every second, and its metrics cost kubelet some work.
+const ASK_AGAIN: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(7);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum KubeletListing {
     Streams,
-    /// The Stream calls work, but the gate is not seen to be set: the ordinary pod cannot see kubelet.
-    FailsUnlessStreaming,
+    /// With the reason that kubelet's word is lacking.
+    FailsUnlessStreaming(String),
+    /// Over the cap, that is.
     Fails,
 }
 
 impl KubeletListing {
-    /// Of the list that fares worst. `None` if both are under the cap.
-    pub fn over_the_cap(inventory: &Inventory, config: &Config) -> Option<Self> {
-        let over = List::VARIANTS.iter().map(|&list| &inventory.lists[list]).filter(|measure| measure.bytes > CAP);
-        over.map(|measure| Self::of(Some(measure.way), config)).max()
+    /// What of each list is outside the largest message that kubelet has to receive.
+    pub fn outside_batch(&self, inventory: &Inventory) -> Bytes {
+        let batches = inventory.worst_batches().filter(|_| *self == Self::Streams);
+        batches.map_or_else(Bytes::default, |batches| inventory.bytes().less(batches))
     }
+}
 
-    /// Of a list over the cap that we have read this way, if at all. We try the Stream calls first, and
-    /// with kubelet's limit on a batch, so any other way means that they fail for kubelet too.
-    pub fn of(way: Option<Way>, config: &Config) -> Self {
-        if way.is_some_and(|way| way != Way::Stream) {
-            return Self::Fails;
-        }
-        match find_kubelet(&Host::real(), &config.kubelet).feature_gate(GATE) {
-            Some(false) => Self::Fails,
-            Some(true) if way.is_some() => Self::Streams,
-            _ => Self::FailsUnlessStreaming,
-        }
-    }
-
-    pub fn describe(self) -> &'static str {
+/// What a list that is larger than the cap means.
+impl fmt::Display for KubeletListing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Streams => "kubelet can still list this node, by its feature gate CRIListStreaming",
-            Self::FailsUnlessStreaming => {
-                "unless its feature gate CRIListStreaming is on, kubelet cannot list this node"
+            Self::Streams => write!(f, "kubelet can still list this node, by its feature gate CRIListStreaming"),
+            Self::FailsUnlessStreaming(why) => write!(
+                f,
+                "unless its feature gate CRIListStreaming is on, kubelet cannot list this node, and its metrics, which \
+                 take `get nodes/metrics`, cannot be read: {why}"
+            ),
+            Self::Fails => write!(f, "kubelet cannot list this node"),
+        }
+    }
+}
+
+pub struct ListingWatcher {
+    access: Access,
+    asked: Option<(Instant, Result<ListingReport, String>)>,
+    heard: Heard,
+}
+
+impl ListingWatcher {
+    pub fn new(access: Access) -> Self {
+        Self { access, asked: None, heard: Heard::default() }
+    }
+
+    /// Kubelet is asked only if streaming would make a difference: the Stream calls work, and a list takes several batches.
+    pub async fn look(&mut self, inventory: &Inventory, config: &Config) -> KubeletListing {
+        if inventory.worst_batches().is_none_or(|batches| batches == inventory.bytes()) {
+            return KubeletListing::Fails;
+        }
+        let (_, report) = match &mut self.asked {
+            Some(asked) if asked.0.elapsed() < ASK_AGAIN => asked,
+            asked => {
+                let ask = async { self.access.open_kubelet(&config.kubelet).await?.listing().await };
+                let report = async { tokio::time::timeout(PATIENCE, ask).await? }.await;
+                asked.insert((Instant::now(), report.map_err(|error| causes(error.as_ref()))))
             }
-            Self::Fails => "kubelet cannot list this node",
+        };
+        self.heard.judge(report, inventory.bytes().over_cap(), Timestamp::now().as_second())
+    }
+}
+
+#[derive(Default)]
+struct Heard {
+    /// When a kubelet with the gate last listed. That sees it through a restart.
+    listed_at: i64,
+    /// The start of a kubelet that has the gate, and yet sank. One that a runtime has ever answered Unimplemented lists
+    /// the old way until it restarts. Were it believed again under the cap, it would sink again.
+    does_not_stream: Option<i64>,
+}
+
+impl Heard {
+    fn judge(&mut self, report: &Result<ListingReport, String>, is_over_the_cap: bool, now: i64) -> KubeletListing {
+        if let Ok(report) = report {
+            self.listed_at = if report.has_gate { self.listed_at.max(report.listed_at) } else { 0 };
+        }
+        let is_recent = now.abs_diff(self.listed_at) <= RECENT;
+        match report {
+            Ok(report) if !is_recent => {
+                if is_over_the_cap && report.listed_at > 0 {
+                    self.does_not_stream = Some(report.started_at);
+                }
+                KubeletListing::Fails
+            }
+            Ok(report) if self.does_not_stream == Some(report.started_at) && !is_over_the_cap => KubeletListing::Fails,
+            Err(why) if !is_recent => KubeletListing::FailsUnlessStreaming(why.clone()),
+            _ => KubeletListing::Streams,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn streaming_is_believed_only_while_a_kubelet_with_the_gate_has_listed_of_late() {
+        let says = |has_gate, started_at, listed_at| Ok(ListingReport { has_gate, started_at, listed_at });
+        let silent = || Err(String::new());
+        let mut heard = Heard::default();
+        // The time, kubelet's word, whether a list is over the cap, and what comes of it.
+        for (now, report, is_over, expected) in [
+            (1000, silent(), true, "fails_unless_streaming"),
+            (1010, says(false, 1, 1010), false, "fails"),
+            (1020, says(true, 2, 1020), true, "streams"),
+            // It restarts.
+            (1030, silent(), true, "streams"),
+            (1040, says(true, 3, 0), true, "streams"),
+            (1090, says(true, 3, 0), true, "fails"),
+            (1100, says(true, 3, 1100), false, "streams"),
+            // It has not taken up streaming, and sinks. After the rescue it lists again.
+            (1170, says(true, 3, 1100), true, "fails"),
+            (1180, says(true, 3, 1180), false, "fails"),
+            (1190, says(true, 4, 1190), false, "streams"),
+            (1200, says(false, 5, 0), true, "fails"),
+            (1210, silent(), true, "fails_unless_streaming"),
+        ] {
+            assert_eq!(<&str>::from(heard.judge(&report, is_over, now)), expected, "at {now}");
         }
     }
 }

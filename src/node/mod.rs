@@ -12,7 +12,7 @@ mod static_pods;
 pub use access::{Access, in_a_pod, own_pod};
 pub use host_process::{Trust, host_processes};
 pub use kubelet::{find_kubelet, refresh_kubelet};
-pub use kubelet_listing::KubeletListing;
+pub use kubelet_listing::{KubeletListing, ListingWatcher};
 pub use name::NodeName;
 pub use runtime::{Locator, runtime_memory};
 pub use static_pods::{CONTROL_PLANE, ContainerProcesses, static_components, static_containers};

@@ -4,9 +4,9 @@ use crate::cri::{Error, Filter, Runtime};
 use crate::host::{Host, Process};
 use crate::model::{Container, ContainerId, ContainerState, Inventory, Origin};
 
-/// The control plane's components, by the name of their container or process. k3s is all of the others in one process.
-pub const CONTROL_PLANE: [&str; 5] =
-    ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "k3s-server"];
+/// The control plane's components, by the name of their container or process. The last two are several of the others in one.
+pub const CONTROL_PLANE: [&str; 6] =
+    ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "k3s-server", "microshift"];
 
 /// Each component that runs as a static pod, with its containers, the current one last.
 pub fn static_components(inventory: &Inventory) -> impl Iterator<Item = (&'static str, Vec<&Container>)> {

@@ -10,7 +10,7 @@ use super::unmanaged::{self, PEER_PORT};
 use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::cri::Runtime;
-use crate::host::{Host, Process};
+use crate::host::{Host, K3S, Process};
 use crate::model::{Container, CpuSet, Target, USUAL_TARGETS};
 use crate::node::{ContainerProcesses, Locator, Trust, host_processes, static_containers};
 
@@ -19,7 +19,6 @@ const SEARCH_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration:
 /// How long the result of a search that could not ask every owner is used.
 const PARTIAL_SEARCH_LASTS: Duration = Duration::from_mins(1);
 const NAMES: [&str; 2] = ["etcd", "microshift-etcd"];
-const K3S: [&str; 2] = ["k3s", "k3s-server"];
 
 pub struct Etcd {
     /// The same across restarts and re-creation.
@@ -106,7 +105,9 @@ impl Finder {
 fn candidates(host: &Host, config: &Config) -> Vec<Process> {
     let named = named_etcd(host);
     match named.is_empty() && config.pin.target.is_some() {
-        true => Vec::from_iter(host.listening_process(PEER_PORT).filter(|process| !K3S.contains(&&*process.name()))),
+        true => Vec::from_iter(
+            host.listening_process(PEER_PORT).filter(|process| !K3S.processes.contains(&&*process.name())),
+        ),
         false => named,
     }
 }
@@ -115,7 +116,7 @@ fn candidates(host: &Host, config: &Config) -> Vec<Process> {
 fn named_etcd(host: &Host) -> Vec<Process> {
     let mut candidates = host.processes_named(&NAMES);
     candidates.retain(|process| {
-        let arguments = process.arguments();
+        let arguments = process.flags().0;
         // A zombie has no arguments.
         !arguments.is_empty() && !arguments.iter().any(|word| ["grpc-proxy", "gateway"].contains(&word.as_str()))
     });
@@ -153,8 +154,8 @@ async fn search(
         );
     }
     let embedded = || {
-        let is_server = |process: Process| process.arguments().iter().any(|word| word.ends_with("server"));
-        let k3s = host_processes(host, &K3S, Trust::HostRoot).any(is_server);
+        let is_server = |process: Process| process.flags().0.iter().any(|word| word.ends_with("server"));
+        let k3s = host_processes(host, K3S.processes, Trust::HostRoot).any(is_server);
         let why =
             "k3s runs its datastore inside its own process, so a pin would confine kubelet and the API server too";
         k3s.then(|| Cause::Embedded.because(why.to_owned()))

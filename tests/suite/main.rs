@@ -9,7 +9,9 @@
 mod support;
 
 mod files;
+mod latest;
 mod long;
+mod openshift;
 mod own_cluster;
 mod runtime;
 mod shared_cluster;

@@ -90,6 +90,18 @@ impl Cri {
         Ok(TOKIO.block_on(self.client().list_pod_sandbox(v1::ListPodSandboxRequest::default()))?.into_inner().items)
     }
 
+    /// How many containers the first batch of a stream has.
+    pub fn batch(&self) -> Option<usize> {
+        let mut client = tonic::client::Grpc::new(self.0.clone()).max_decoding_message_size(CAP);
+        let codec = tonic_prost::ProstCodec::<(), v1::ListContainersResponse>::default();
+        TOKIO.block_on(async {
+            client.ready().await.ok()?;
+            let path = "/runtime.v1.RuntimeService/StreamContainers".parse().unwrap();
+            let mut batches = client.server_streaming(tonic::Request::new(()), path, codec).await.ok()?.into_inner();
+            Some(batches.message().await.ok()??.containers.len())
+        })
+    }
+
     /// The true sizes of the container list and the sandbox list, on either side of the cap.
     pub fn sizes(&self) -> [usize; 2] {
         let refused = |status: tonic::Status| {
@@ -153,6 +165,14 @@ impl Cri {
         made.containers.sort();
         made.sandboxes.sort();
         made
+    }
+
+    /// Makes the records of the pod `default/NAME`, which the API server has under this UID.
+    pub fn fill_as(&self, name: &str, uid: &str, shape: Shape) {
+        let mut config = sandbox_config("default", name, "api", v1::NamespaceMode::Node);
+        config.labels = pod_labels("default", name, uid);
+        config.metadata.as_mut().unwrap().uid = uid.into();
+        TOKIO.block_on(self.dead_pod(config, shape));
     }
 
     async fn dead_pod(&self, mut config: v1::PodSandboxConfig, shape: Shape) -> (String, Vec<String>) {

@@ -20,9 +20,20 @@ pub fn on_cri_o() -> bool {
     std::env::var_os("BILGEPUMP_CRIO").is_some()
 }
 
+/// Under `make test-path` and the like, Kubernetes comes from `PATH`, and so does every containerd but 1.6.
+fn prefers_path() -> bool {
+    std::env::var_os("BILGEPUMP_FROM_PATH").is_some()
+}
+
 /// Those that a test of every runtime goes through.
 pub fn runtimes() -> &'static [&'static str] {
-    if on_cri_o() { &["crio"] } else { &["1.6", "1.7", "2"] }
+    if on_cri_o() {
+        &["crio"]
+    } else if prefers_path() {
+        &["2"]
+    } else {
+        &["1.6", "1.7", "2"]
+    }
 }
 
 pub fn tools() -> PathBuf {
@@ -33,17 +44,19 @@ pub fn tools() -> PathBuf {
 /// PATH with the rig and the unpacked tools ahead, containerd in this version among them.
 pub fn search_path(containerd: &str) -> String {
     let tools = tools();
-    let unpacked = [
-        &format!("containerd-{containerd}/usr/bin"),
-        "etcd/usr/bin",
-        "docker/usr/bin",
-        "docker/usr/sbin",
-        "kubernetes/bin",
-        "prometheus/usr/bin",
-        "helm/bin",
-    ];
-    let unpacked = unpacked.map(|folder| tools.join(folder).display().to_string()).join(":");
-    format!("{ROOT}/tests/rig:{unpacked}:{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap())
+    let unpacked =
+        |folders: &[&str]| Vec::from_iter(folders.iter().map(|it| tools.join(it).display().to_string())).join(":");
+    let (path, runtime) = (std::env::var("PATH").unwrap(), unpacked(&[&format!("containerd-{containerd}/usr/bin")]));
+    let (kubernetes, rest) = (
+        unpacked(&["kubernetes/bin"]),
+        ["etcd/usr/bin", "docker/usr/bin", "docker/usr/sbin", "prometheus/usr/bin", "helm/bin"],
+    );
+    let chosen = match (prefers_path(), containerd) {
+        (false, _) => [runtime, kubernetes, path],
+        (true, "1.6") => [runtime, path, kubernetes],
+        (true, _) => [path, runtime, kubernetes],
+    };
+    format!("{ROOT}/tests/rig:{}:{}:/usr/sbin:/sbin", unpacked(&rest), chosen.join(":"))
 }
 
 /// Runs the calling test again inside `tests/rig/guest`, unless this is that run.
@@ -124,8 +137,18 @@ impl Node {
         }
         until("the runtime answers", || {
             self.assert_services_run();
-            self.cri().version().is_some_and(|running| running.trim_start_matches('v').starts_with(version))
+            self.cri()
+                .version()
+                .is_some_and(|running| running.trim_start_matches('v').starts_with(version) || prefers_path())
         });
+    }
+
+    /// CRI-O has them from 1.36, and containerd from 2.4.
+    pub fn has_stream_calls(&self) -> bool {
+        let version = self.cri().version().unwrap();
+        let release =
+            Vec::from_iter(version.trim_start_matches('v').split('.').take(2).map(|it| it.parse::<u8>().unwrap()));
+        release >= if on_cri_o() { vec![1, 36] } else { vec![2, 4] }
     }
 
     pub fn stop_runtime(&self) {

@@ -6,11 +6,11 @@ groups:
       # A burst may take a list this high. That counts only if collection cannot bring it down, or does not.
       - alert: BilgepumpListNearCap
         expr: |
-          (bilgepump_list_bytes / ignoring (list) group_left bilgepump_list_limit_bytes > 0.75 <= 1)
+          (bilgepump_message_bytes / ignoring (list) group_left bilgepump_list_limit_bytes > 0.75 <= 1)
           and (
-            bilgepump_list_bytes - bilgepump_reclaimable_bytes * ignoring (list) group_left bilgepump_collecting
+            bilgepump_message_bytes - bilgepump_reclaimable_bytes * ignoring (list) group_left bilgepump_collecting
               > ignoring (list) group_left 0.75 * bilgepump_list_limit_bytes
-            or min_over_time(bilgepump_list_bytes[10m]) > ignoring (list) group_left 0.75 * bilgepump_list_limit_bytes
+            or min_over_time(bilgepump_message_bytes[10m]) > ignoring (list) group_left 0.75 * bilgepump_list_limit_bytes
           )
         for: 30s
         labels: {severity: warning}
@@ -20,21 +20,22 @@ groups:
       # A list that grows towards the high watermark is no danger while collection will stop it there.
       - alert: BilgepumpListWillReachCap
         expr: |
-          (predict_linear((bilgepump_list_bytes - bilgepump_reclaimable_bytes * ignoring (list) group_left bilgepump_collecting)[1h:1m], 4 * 3600)
+          (predict_linear((bilgepump_message_bytes - bilgepump_reclaimable_bytes * ignoring (list) group_left bilgepump_collecting)[1h:1m], 4 * 3600)
             > ignoring (list) group_left bilgepump_list_limit_bytes)
-          and (bilgepump_list_bytes / ignoring (list) group_left bilgepump_list_limit_bytes > 0.25 <= 1)
+          and (bilgepump_message_bytes / ignoring (list) group_left bilgepump_list_limit_bytes > 0.25 <= 1)
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "The list of {{ $labels.list }} on {{ $labels.node }} is on course to reach kubelet's cap within four hours."
           runbook: docs/runbook.md#bilgepumplistwillreachcap
       # An agent that is collecting gets a minute to mend this by itself.
+      # One from before 0.3.0 gives only the list, and cannot be upgraded while its node is down.
       - alert: BilgepumpListOverCap
-        expr: bilgepump_list_bytes > ignoring (list) group_left bilgepump_list_limit_bytes
+        expr: (bilgepump_message_bytes or bilgepump_list_bytes) > ignoring (list) group_left bilgepump_list_limit_bytes
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The list of {{ $labels.list }} on {{ $labels.node }} is over the cap. Unless kubelet lists by CRIListStreaming, the node is NotReady, or will be in two minutes."
+          summary: "The list of {{ $labels.list }} on {{ $labels.node }} is over the cap. The node is NotReady, or will be in two minutes."
           runbook: docs/runbook.md#bilgepumplistovercap
       - alert: BilgepumpNothingSafeToRemove
         expr: bilgepump_shortfall == 1

@@ -24,6 +24,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # Kubelet's eviction thresholds, which decide when collected pods' logs go.
   - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+  # Whether kubelet streams, and when it last listed the runtime.
+  - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
   # The Node's events, those that tell tenants what they have lost, and the answers to a rescue.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if $condition }}

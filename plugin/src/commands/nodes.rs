@@ -134,7 +134,7 @@ impl Row {
     }
 
     fn fullest(&self) -> Option<u64> {
-        self.figures.as_ref()?.list_bytes.map(|lists| lists.containers.max(lists.sandboxes))
+        Some(self.figures.as_ref()?.message_bytes?.largest())
     }
 
     fn cells(&self) -> [String; 10] {

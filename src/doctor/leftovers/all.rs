@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::cri::Runtime;
 use crate::doctor::deadline::Deadline;
 use crate::doctor::finding::{Code, Finding};
-use crate::host::Kubelet;
+use crate::host::{Host, Kubelet};
 use crate::model::{ApiPods, Inventory};
 
 pub async fn check(
@@ -22,7 +22,9 @@ pub async fn check(
     let Some((runtime, inventory)) = listed.filter(|(_, inventory)| inventory.gap().is_none()) else {
         return vec![Code::LeftoversUnknown.because("the runtime has not listed all of its records")];
     };
-    let claims = Claims::new(inventory, api, kubelet.is_running());
+    // Its port shows a kubelet that runs inside a program which we do not know.
+    let kubelet_runs = kubelet.is_running() || Host::real().has_listener(node.kubelet_port.unwrap_or(kubelet.port()));
+    let claims = Claims::new(inventory, api, kubelet_runs);
     let (addresses, shims, stops, layers) = tokio::join!(
         addresses::check(runtime, &claims, &node.pod_cidrs, deadline),
         shims::check(runtime, &claims, deadline),

@@ -61,12 +61,11 @@ fn read_shims(host: &Host, socket: &Path) -> Result<Vec<Shim>> {
     let socket = socket.canonicalize()?;
     let is_ours = |address: &str| Path::new(address).canonicalize().is_ok_and(|address| address == socket);
     let shim = |process: Process| {
-        let arguments = process.arguments();
-        let flag = |name: &str| arguments.iter().skip_while(|word| word.trim_start_matches('-') != name).nth(1);
-        (flag("namespace")? == "k8s.io" && flag("address").is_none_or(|address| is_ours(address))).then_some(())?;
+        let flags = process.flags();
+        (flags.get("namespace")? == "k8s.io" && flags.get("address").is_none_or(is_ours)).then_some(())?;
         Some(Shim {
             pid: process.pid(),
-            sandbox: flag("id")?.clone(),
+            sandbox: flags.get("id")?.to_owned(),
             age: process.age()?,
             own_memory: process.anonymous_bytes()?,
             has_children: parents.contains(&process.pid()),

@@ -10,7 +10,6 @@ use tracing::info;
 
 use super::level::Level;
 use crate::backoff::{Backoff, jitter};
-use crate::cluster::{NodeInfo, configz};
 use crate::config::Config;
 use crate::host::pod_log::disk_of;
 use crate::host::{Host, Kubelet};
@@ -20,8 +19,8 @@ use crate::text::causes;
 
 /// The logs wait for the first reading while the disk may be filling, so each request has little time.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// Kubelet first asks the API server who we are.
-const CONFIGZ_PATIENCE: Duration = Duration::from_secs(5);
+/// The Node is read for kubelet's port, and kubelet asks the API server who we are.
+const CONFIGZ_PATIENCE: Duration = Duration::from_secs(7);
 /// Kubelet may be restarted with other settings. Asking it from a pod costs the API server too, so that is rarer.
 const REREAD: Duration = Duration::from_mins(1);
 const REREAD_IN_A_POD: Duration = Duration::from_mins(10);
@@ -62,7 +61,7 @@ impl Eviction {
             has_disk_pressure: false,
         };
         if disk_of(&read.folder).is_ok_and(|disk| read.is_reclaiming(disk, true) != read.is_reclaiming(disk, false)) {
-            let mut conditions = node(access, config).await.into_iter().flat_map(|node| node.conditions);
+            let mut conditions = access.node_info(&config.kubelet).await.into_iter().flat_map(|node| node.conditions);
             read.has_disk_pressure = conditions.any(|it| it.r#type == "DiskPressure" && it.status == "True");
         }
         read
@@ -138,14 +137,8 @@ async fn thresholds(access: &Access, config: &Config, kubelet: &Kubelet) -> Resu
     if !in_a_pod() || (kubelet.is_running() && from_files.is_ok()) {
         return from_files;
     }
-    let port = node(access, config).await.and_then(|node| node.kubelet_port).unwrap_or(kubelet.port());
-    let ask = async { tokio::time::timeout(CONFIGZ_PATIENCE, configz(Host::real().root_listener(port)?)).await? };
-    ask.await.context("cannot read kubelet's /configz")
-}
-
-async fn node(access: &Access, config: &Config) -> Option<NodeInfo> {
-    let ask = async { access.open(&config.kubelet).await.ok()?.node_info().await.ok() };
-    tokio::time::timeout(PATIENCE, ask).await.ok()?
+    let ask = async { access.open_kubelet(&config.kubelet).await?.eviction().await };
+    async { tokio::time::timeout(CONFIGZ_PATIENCE, ask).await? }.await.context("cannot read kubelet's /configz")
 }
 
 async fn storage(config: &Config) -> Option<Storage> {

@@ -10,7 +10,6 @@ use anyhow::{Result, ensure};
 use bilgepump_common::give_up::Stage;
 
 use super::rounds::Rounds;
-use crate::config::Config;
 use crate::contract::{can_be_given_up, give_up, is_deleted};
 use crate::gc::Pass;
 use crate::gc::policy::{Decision, Pace, Reason, Removal, stage};
@@ -59,9 +58,9 @@ pub fn find(names: &[String], pass: &Pass) -> Result<HashSet<PodUid>> {
 }
 
 /// Why no pod is to be given up now, whatever the lists hold.
-pub async fn obstacle(pass: &Pass, config: &Config) -> Option<String> {
-    if let Some(listing @ KubeletListing::Streams) = KubeletListing::over_the_cap(&pass.inventory, config) {
-        return Some(listing.describe().into());
+pub async fn obstacle(pass: &Pass) -> Option<String> {
+    if pass.listing == KubeletListing::Streams {
+        return Some(pass.listing.to_string());
     }
     let network = pass.runtime.network_condition().await.ok().filter(|network| !network.holds)?;
     Some(format!(
@@ -77,7 +76,7 @@ pub async fn finish_deletions(named: &HashSet<PodUid>, rounds: &mut Rounds<'_>, 
     loop {
         rounds.run(pass).await?;
         let (records, pods) = (rounds.tally.records(), rounds.tally.given_up.len());
-        if pass.inventory.bytes().over_cap() {
+        if pass.messages().over_cap() {
             let mut removals = removals(named, pass);
             // While kubelet starts pods, a look can miss some of their records.
             let may_have_missed = pass.no_proof.is_some() || (has_acted && pass.inventory.gap().is_some());
@@ -88,7 +87,7 @@ pub async fn finish_deletions(named: &HashSet<PodUid>, rounds: &mut Rounds<'_>, 
                     "kubelet has started deleted pods again {returns} times; restart it, and try again"
                 ));
             }
-            obstacle(pass, rounds.config).await.map_or(Ok(()), Err)?;
+            obstacle(pass).await.map_or(Ok(()), Err)?;
             // The first shows whether a stop works at all.
             removals.truncate(if pods == 0 { 1 } else { usize::MAX });
             pass.plan.removals = removals;
@@ -134,5 +133,5 @@ fn is_being_deleted(uid: &PodUid, pass: &Pass) -> bool {
 fn awaits_reports(pass: &Pass) -> bool {
     let unreported = [Keep::NotFinished, Keep::ExitUnreported, Keep::SandboxReady];
     let mut unreported = unreported.into_iter().flat_map(|why| pass.plan.with(Decision::Keep(why)));
-    pass.inventory.bytes().largest() > CRITICAL && unreported.any(|verdict| stage(&verdict.pod) == Stage::Exited)
+    pass.messages().largest() > CRITICAL && unreported.any(|verdict| stage(&verdict.pod) == Stage::Exited)
 }

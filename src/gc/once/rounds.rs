@@ -31,7 +31,7 @@ pub const ABANDONED: &str = "it was interrupted twice; the next sweep resumes th
 
 pub struct Rounds<'a> {
     sources: &'a Sources,
-    pub config: &'a Config,
+    config: &'a Config,
     interrupt: &'a mut Interrupt,
     bar: &'a ProgressBar,
     collector: &'a mut Collector,
@@ -73,7 +73,7 @@ impl<'a> Rounds<'a> {
                 wait = IDLE_WAIT * idle;
             }
             self.look_after(wait, pass).await?;
-            if tidy && !self.left.over_cap() {
+            if tidy && !pass.messages().over_cap() {
                 return Ok(());
             }
             if let (IDLE_ROUNDS.., due @ 1..) = (idle, pass.plan.removals.len()) {
@@ -113,7 +113,7 @@ impl<'a> Rounds<'a> {
             match self.interrupt.unless(tokio::time::timeout(REREAD, self.sweeper.next())).await {
                 Some(Ok(Some(outcome))) => {
                     tidy &= matches!(outcome.end, End::Done);
-                    stop = stop.or(self.note(outcome));
+                    stop = stop.or(self.note(outcome, pass));
                 }
                 Some(Ok(None)) => return stop.map_or(Ok(tidy), Err),
                 Some(Err(_time_to_reread)) => {}
@@ -127,7 +127,7 @@ impl<'a> Rounds<'a> {
     }
 
     /// Returns why the sweep should stop, if this outcome shows that it should.
-    fn note(&mut self, outcome: Outcome) -> Option<String> {
+    fn note(&mut self, outcome: Outcome, pass: &Pass) -> Option<String> {
         self.bar.inc(outcome.records() as u64);
         self.left = self.left.less(outcome.freed);
         self.events.add(&outcome, Instant::now());
@@ -138,7 +138,7 @@ impl<'a> Rounds<'a> {
             End::Failed(_) if outcome.reason == Reason::GivenUp => {
                 Some(format!("{} could not be given up, so no other pod is", outcome.pod))
             }
-            _ if self.timeouts_in_a_row >= TIMEOUTS && !self.left.over_cap() => {
+            _ if self.timeouts_in_a_row >= TIMEOUTS && !pass.plan.messages(self.left).over_cap() => {
                 Some("one pod after another times out, as when the CNI hangs; mend that, and sweep again".into())
             }
             _ => None,

@@ -63,13 +63,13 @@ pub async fn sweep_once(
         let look = collector.pass(&config, &mut pods, Relist::Always, HashSet::new());
         pass = interrupt.unless(look).await.ok_or_else(untouched)??;
     }
-    let before = pass.inventory.bytes();
+    let before = Summary::of_dry_run(&pass);
     if config.gc.dry_run {
         bar.finish_and_clear();
-        let mut summary = Summary::of_dry_run(&pass);
+        let mut summary = before;
         if let Some(pause) = config.pause.as_ref().filter(|_| !asked_for_dry_run) {
             let (why, command) = (format!("nothing was removed, because {pause}"), config.sweep_command());
-            match before.over_cap() {
+            match pass.messages().over_cap() {
                 true => summary.problems.push(format!("the node is over the cap and {why}; `{command}` rescues it")),
                 false => warn!("{why}; `{command}` removes"),
             }
@@ -78,7 +78,7 @@ pub async fn sweep_once(
     }
 
     bar.set_style(ProgressStyle::with_template("Removing {wide_bar} {pos}/{len} records, {eta} left")?);
-    let mut rounds = Rounds::new(sources, &config, &mut interrupt, bar, collector, pods, before);
+    let mut rounds = Rounds::new(sources, &config, &mut interrupt, bar, collector, pods, before.before_bytes);
     let cut_short = match named.is_empty() {
         true => rounds.run(&mut pass).await.err(),
         false => finish_deletions(&named, &mut rounds, &mut pass).await.err(),
@@ -96,7 +96,7 @@ pub async fn sweep_once(
     if let Some(error) = &tally.journal_error {
         warn!("the journal misses some of these removals: {error}");
     }
-    let mut summary = Summary::new(&pass, [before, left], tally, cut_short);
+    let mut summary = Summary::new(&before, &pass, left, tally, cut_short);
     summary.add_next_steps(&pass, pause.clone());
     Ok(Swept { summary, config, pass })
 }

@@ -23,6 +23,9 @@ pub struct Summary {
     limit_bytes: u64,
     pub before_bytes: Bytes,
     pub after_bytes: Bytes,
+    /// The largest messages that kubelet has to receive. They are the lists, unless it streams.
+    pub before_message_bytes: Bytes,
+    pub after_message_bytes: Bytes,
     /// A dry run has none.
     #[serde(flatten)]
     pub tally: Option<Tally>,
@@ -63,6 +66,8 @@ impl Summary {
             limit_bytes: CAP,
             before_bytes: pass.inventory.bytes(),
             after_bytes: pass.plan.after,
+            before_message_bytes: pass.messages(),
+            after_message_bytes: pass.plan.messages(pass.plan.after),
             tally: None,
             shortfall: pass.shortfall.clone(),
             next_steps: Vec::new(),
@@ -70,10 +75,11 @@ impl Summary {
         }
     }
 
-    /// `last` is the sweep's last look at the node.
+    /// From the dry run of the sweep's first look at the node, and its `last` look.
     pub(super) fn new(
+        &Self { before_bytes, before_message_bytes, .. }: &Self,
         last: &Pass,
-        [before_bytes, after_bytes]: [Bytes; 2],
+        after_bytes: Bytes,
         tally: Tally,
         cut_short: Option<String>,
     ) -> Self {
@@ -84,12 +90,25 @@ impl Summary {
         if tally.failures.len() > FAILURES_NAMED {
             problems.push(format!("{} could not be removed in all", count(tally.failures.len(), "pod")));
         }
-        Self { dry_run: false, before_bytes, after_bytes, tally: Some(tally), problems, ..Self::of_dry_run(last) }
+        Self {
+            dry_run: false,
+            before_bytes,
+            after_bytes,
+            before_message_bytes,
+            after_message_bytes: last.plan.messages(after_bytes),
+            tally: Some(tally),
+            problems,
+            ..Self::of_dry_run(last)
+        }
+    }
+
+    pub fn gets_under_the_cap(&self) -> bool {
+        self.before_message_bytes.over_cap() && !self.after_message_bytes.over_cap()
     }
 
     /// `pause` is why the node's agent removes nothing, if it does not.
     pub(super) fn add_next_steps(&mut self, last: &Pass, pause: Option<Pause>) {
-        if !self.before_bytes.over_cap() || self.after_bytes.over_cap() {
+        if !self.gets_under_the_cap() {
             return;
         }
         let restart = last.runtime.identity().is_cri_o().then(|| {
@@ -97,7 +116,7 @@ impl Summary {
         });
         let unpause = pause.filter(|pause| matches!(pause, Pause::DryRun { .. } | Pause::Disabled { .. }));
         let unpause = unpause.map(|pause| format!("Turn collection on, or the node will sink again: {pause}."));
-        let cordon = (self.after_bytes.largest() > CRITICAL).then(|| {
+        let cordon = (self.after_message_bytes.largest() > CRITICAL).then(|| {
             "Keep the node cordoned until its large pods have ended, since a few more would take it over the cap again.".into()
         });
         self.next_steps = [restart, unpause, cordon].into_iter().flatten().collect();
@@ -115,7 +134,7 @@ fn problems(pass: &Pass, left: Bytes) -> Shortcomings {
         )
     });
     let no_proof = pass.no_proof.as_ref().map(|why| format!("no pod can be proven finished: {why}"));
-    let over = List::VARIANTS.iter().filter(|&&list| left[list] > CAP);
+    let over = List::VARIANTS.iter().filter(|&&list| pass.plan.messages(left)[list] > CAP);
     let over = over.map(|&list| format!("the list of {list} stays over the cap, at {}", size(left[list])));
     [no_proof, strangers, pass.inventory.gap()].into_iter().flatten().chain(over).collect()
 }

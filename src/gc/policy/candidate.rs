@@ -24,6 +24,8 @@ pub struct SweepState {
     pub half_removed: HashSet<PodUid>,
     /// Pods whose removal failed of late. Others go in their place.
     pub backing_off: HashSet<PodUid>,
+    /// As in the [`Plan`](super::Plan).
+    pub outside_batch: Bytes,
     /// What a person's order will free once the safe removals have been made.
     pub to_be_given_up: Bytes,
 }

@@ -88,7 +88,8 @@ pub fn node(
     let pods = Arc::new(started.chain(incoming).map(|(uid, pod)| (uid, pod.into())).collect());
     let proof = Proof::Api { pods: Some(Snapshot { pods, confirmed_at: now.steady }), consistent_list: None };
     let bytes: Bytes = held.values().map(|pod| pod.bytes()).sum();
-    let lists = PerList::from_fn(|list| Measure { bytes: bytes[list], way: Way::Plain, incomplete: None });
+    let lists =
+        PerList::from_fn(|list| Measure { bytes: bytes[list], way: Way::Plain, incomplete: None, worst_batch: None });
     let inventory = Inventory { pods: held, lists, began: now.steady };
     (inventory, Evidence { proof, gc: gc.clone(), removal_deletes_logs: false, own_pod: None, now })
 }

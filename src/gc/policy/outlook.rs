@@ -10,7 +10,7 @@ use crate::model::{ApiPods, Bytes, ContainerState, Inventory, Pod, PodRef, PodUi
 
 /// Its `obstacle` is left for whoever can ask the runtime.
 pub fn outlook(plan: &Plan, inventory: &Inventory, evidence: &Evidence) -> Outlook {
-    let (no_pods, left) = (ApiPods::new(), inventory.bytes().less(plan.reclaimable));
+    let (no_pods, left) = (ApiPods::new(), plan.messages(inventory.bytes().less(plan.reclaimable)));
     let api = evidence.proof.api_pods(evidence.now).map_or(&no_pods, AsRef::as_ref);
     let to_come = |uid: &PodUid| {
         let expected = api.get(uid).and_then(|pod| pod.expected.as_ref());

@@ -2,7 +2,7 @@
 
 use super::removal::Removal;
 use super::verdict::{Decision, Verdict};
-use crate::model::{Bytes, PerList, PodUid};
+use crate::model::{Bytes, CRITICAL, List, PerList, Percent, PodUid};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -11,6 +11,8 @@ pub struct Plan {
     /// In the order in which they are to go.
     pub removals: Vec<Removal>,
     pub pressed: PerList<bool>,
+    /// What of each list is outside the largest message that kubelet has to receive. It is nothing unless kubelet streams.
+    pub outside_batch: Bytes,
     /// What kubelet is about to add to the lists.
     pub incoming: Bytes,
     /// The room that the pods after those will need, if a burst goes on.
@@ -27,6 +29,26 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The largest messages, for lists of this size. Each record that comes or goes is taken to be of the worst batch,
+    /// which asks for the fewest removals. The next pass measures again.
+    pub fn messages(&self, lists: Bytes) -> Bytes {
+        lists.less(self.outside_batch)
+    }
+
+    /// The size of a list whose largest message is at 90% of the cap.
+    pub fn critical(&self, list: List) -> u64 {
+        CRITICAL + self.outside_batch[list]
+    }
+
+    /// A watermark may be above the cap, but it never lets a message get past 90% of it.
+    pub fn watermark(&self, watermark: Percent, list: List) -> u64 {
+        watermark.bytes().min(self.critical(list))
+    }
+
+    pub fn stays_over_the_cap(&self) -> bool {
+        self.messages(self.after).over_cap()
+    }
+
     pub fn with(&self, decision: Decision) -> impl Iterator<Item = &Verdict> {
         self.verdicts.iter().filter(move |verdict| verdict.decision == decision)
     }

@@ -15,11 +15,11 @@ use super::urgency::{put_off_sandboxes, put_urgent_removals_first, set_paces, yi
 use super::verdict::{Decision, Reason};
 use crate::config::Gc;
 use crate::contract::{Evidence, least_min_age};
-use crate::model::{Bytes, CAP, CRITICAL, Inventory, Keep, List, MemoryCost, PerList, PodUid};
+use crate::model::{Bytes, CAP, Inventory, Keep, List, MemoryCost, PerList, PodUid};
 
 pub fn plan(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
     let mut plan = choose(inventory, evidence, state);
-    let (bytes, expected) = (inventory.bytes(), plan.incoming + plan.successors);
+    let (bytes, expected) = (plan.messages(inventory.bytes()), plan.incoming + plan.successors);
     put_urgent_removals_first(&mut plan.removals, bytes, expected);
     set_paces(&mut plan.removals, bytes + expected, plan.pressed);
     put_off_sandboxes(&mut plan.removals, bytes);
@@ -36,9 +36,9 @@ pub(super) fn choose(inventory: &Inventory, evidence: &Evidence, state: &SweepSt
     for &list in List::VARIANTS {
         if builder.plan.pressed[list] {
             builder.get_down_to_the_low_watermark(list);
-            builder.make_room_for_a_burst(list);
-            builder.keep_clear_of_the_cap(list);
         }
+        builder.make_room_for_a_burst(list);
+        builder.keep_clear_of_the_cap(list);
     }
     if let Some(most) = builder.plan.max_memory {
         builder.get_within(Budget::Memory, most, gc.min_age);
@@ -71,12 +71,13 @@ impl PlanBuilder<'_> {
         let old_enough =
             self.candidates.iter().flatten().filter(|it| it.due.is_some() || it.age() >= self.least_min_age);
         let freed = old_enough.map(|candidate| self.cost(candidate).bytes).sum();
-        !self.plan.after.less(freed).less(self.to_be_given_up).over_cap() || self.inventory.gap().is_some()
+        !self.plan.messages(self.plan.after.less(freed).less(self.to_be_given_up)).over_cap()
+            || self.inventory.gap().is_some()
     }
 
     /// The node is down, so whatever frees the most bytes per call goes first. Fairness decides among equals.
     fn get_under_the_cap(&mut self, list: List) {
-        let most = CAP + self.to_be_given_up[list];
+        let most = CAP + self.plan.outside_batch[list] + self.to_be_given_up[list];
         if self.plan.after[list] <= most {
             return;
         }
@@ -99,21 +100,22 @@ impl PlanBuilder<'_> {
     }
 
     fn get_down_to_the_low_watermark(&mut self, list: List) {
-        let min_age = if self.inventory.bytes()[list] > CRITICAL { self.least_min_age } else { self.gc.min_age };
-        self.get_within(Budget::List(list), self.gc.low_watermark.bytes(), min_age);
+        let min_age =
+            if self.inventory.bytes()[list] > self.plan.critical(list) { self.least_min_age } else { self.gc.min_age };
+        self.get_within(Budget::List(list), self.plan.watermark(self.gc.low_watermark, list), min_age);
     }
 
     /// Namespaces above their share give up young pods too, but only as many as the burst needs.
     fn make_room_for_a_burst(&mut self, list: List) {
-        let target = CRITICAL.saturating_sub(self.plan.successors[list]).max(self.gc.low_watermark.bytes());
+        let target = self.plan.critical(list).saturating_sub(self.plan.successors[list]);
         self.meet_from_all(Need { all_pay: false, ..self.last_resort(list, target) });
     }
 
     /// If those above their share cannot pay enough, the others do, and no more than they must. On a node that stays
     /// over the cap, that would buy nothing.
     fn keep_clear_of_the_cap(&mut self, list: List) {
-        if !self.plan.after.over_cap() {
-            self.meet_from_all(self.last_resort(list, CRITICAL.max(self.gc.low_watermark.bytes())));
+        if !self.plan.stays_over_the_cap() {
+            self.meet_from_all(self.last_resort(list, self.plan.critical(list)));
         }
     }
 
@@ -146,7 +148,7 @@ impl PlanBuilder<'_> {
     /// Terms on which every namespace pays.
     fn last_resort(&self, list: List, target: u64) -> Need {
         let (budget, min_age) = (Budget::List(list), self.least_min_age);
-        let fair_share = self.usage.fair_share(budget, self.gc.low_watermark.bytes());
+        let fair_share = self.usage.fair_share(budget, self.gc.low_watermark.bytes().min(target));
         Need { budget, target, fair_share, all_pay: true, headway: budget.headway(target), min_age, can_wait: false }
     }
 }
@@ -171,10 +173,11 @@ impl<'a> PlanBuilder<'a> {
         let burst = proof.api_pods(*now).map(|pods| Burst::expected(inventory, pods, *now)).unwrap_or_default();
         burst.incoming.iter().for_each(|(namespace, &bytes)| usage.add(namespace, Cost { bytes, ..Cost::default() }));
         let watermark = |list: List| if state.pressed[list] { gc.low_watermark } else { gc.high_watermark };
-        let plan = Plan {
+        let mut plan = Plan {
             verdicts,
             removals: Vec::new(),
-            pressed: PerList::from_fn(|list| usage.total.bytes[list] > watermark(list).bytes()),
+            pressed: PerList::default(),
+            outside_batch: state.outside_batch,
             incoming: burst.incoming.into_values().sum(),
             successors: burst.successors,
             after: inventory.bytes(),
@@ -183,6 +186,7 @@ impl<'a> PlanBuilder<'a> {
             dead_memory_after: usage.total.memory,
             max_memory: gc.max_memory.bytes(state.node_memory),
         };
+        plan.pressed = PerList::from_fn(|list| usage.total.bytes[list] > plan.watermark(watermark(list), list));
         let least_min_age = least_min_age(proof, gc, *now);
         Self {
             plan,

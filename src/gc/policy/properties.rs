@@ -167,7 +167,7 @@ impl Case {
         let most = if seed.is_multiple_of(50) { 150 } else { 9 };
         (0..random.0.usize(..most)).for_each(|number| random.add_pod(number, &mut pods));
         let bytes: PerList<u64> = pods.values().map(|pod| pod.bytes()).sum();
-        let high = random.pick(&[5.0, 50.0, 100.0]);
+        let high = random.pick(&[5.0, 50.0, 300.0]);
         let gc = Gc {
             retention: if random.0.bool() {
                 DefaultRetention::Auto
@@ -187,6 +187,7 @@ impl Case {
         };
         let given = SweepState {
             to_be_given_up: Bytes::default(),
+            outside_batch: Bytes::default(),
             memory_cost: MemoryCost { container: 1, sandbox: 1, per_listed_byte: 0 },
             node_memory: None,
             pressed: PerList::from_fn(|_| random.rarely()),
@@ -218,7 +219,12 @@ impl Case {
             snapshot: (!random.rarely()).then(|| Snapshot { pods: known, confirmed_at: random.instant() }),
             consistent_list: random.0.bool().then(|| (random.instant(), random.uids(&pods, 3))),
             inventory: Arc::new(Inventory {
-                lists: PerList::from_fn(|list| Measure { bytes: bytes[list], way: Way::Plain, incomplete: None }),
+                lists: PerList::from_fn(|list| Measure {
+                    bytes: bytes[list],
+                    way: Way::Plain,
+                    incomplete: None,
+                    worst_batch: None,
+                }),
                 began: now.steady,
                 pods,
             }),
@@ -352,9 +358,7 @@ impl Case {
         assert!(!is_due || self.is_spared(pod).1, "a pod past its retention must go");
         assert!(!self.given.half_removed.contains(&pod.name.uid), "a half removed pod must go");
         for &list in List::VARIANTS.iter().filter(|&&list| pod.bytes()[list] > 0) {
-            let low = self.gc.low_watermark.bytes();
-            let pressed = self.inventory.bytes()[list] > self.gc.high_watermark.bytes();
-            let needed = pressed && plan.after[list] > low.max(CAP * 9 / 10);
+            let needed = plan.after[list] > CAP * 9 / 10;
             let too_young = self.fresh().is_none() && self.age(pod) < self.gc.min_age;
             let buys_nothing = plan.after.over_cap() || pod.bytes()[list] < CAP / 100;
             assert!(!needed || too_young || buys_nothing, "a pod must go if the list would stay near the cap");
@@ -429,13 +433,10 @@ impl Case {
         assert!(self.rules(pod).all(|rule| !rule.keep), "a keep rule wins");
         let due = self.retentions(pod).0.has_passed_at(age);
         let largest = self.inventory.bytes().largest() + self.burst();
-        let floor = if self.fresh().is_some() && (largest + self.burst()) * 10 > CAP * 9 {
-            Duration::ZERO
-        } else {
-            self.gc.min_age
-        };
+        let is_near_the_cap = (largest + self.burst()) * 10 > CAP * 9;
+        let floor = if self.fresh().is_some() && is_near_the_cap { Duration::ZERO } else { self.gc.min_age };
         let latched = self.given.pressed != PerList::default() && largest > self.gc.low_watermark.bytes();
-        let early = (latched || largest > self.gc.high_watermark.bytes()) && age >= floor;
+        let early = (latched || is_near_the_cap || largest > self.gc.high_watermark.bytes()) && age >= floor;
         let short_of_memory = self.gc.max_memory == MemoryLimit::Size(3) && age >= self.gc.min_age;
         let allowed = match reason {
             Reason::Retention => due && !self.is_spared(pod).0,

@@ -26,6 +26,8 @@ pub struct Shortfall {
     pub list: List,
     /// The list's size after every planned removal.
     pub bytes: u64,
+    #[serde(skip)]
+    over_cap: bool,
     /// Largest first.
     pub kept: Vec<Group>,
     pub largest_pods: Vec<LargePod>,
@@ -75,12 +77,13 @@ impl Shortfall {
         if inventory.gap().is_some() {
             return None;
         }
+        let (over_cap, messages) = (plan.stays_over_the_cap(), plan.messages(plan.after));
         // Over the cap kubelet is stuck, and no pod moves on.
-        let passing = |verdict: &&Verdict| !plan.after.over_cap() && is_passing(verdict, *now);
+        let passing = |verdict: &&Verdict| !over_cap && is_passing(verdict, *now);
         let passing_bytes: Bytes = plan.verdicts.iter().filter(passing).map(|verdict| verdict.pod.bytes()).sum();
         let least = inventory.bytes().less(plan.reclaimable).less(passing_bytes);
-        let short = |list: &List| plan.after[*list] > CAP || least[*list] > gc.high_watermark.bytes();
-        let list = List::VARIANTS.iter().copied().filter(short).max_by_key(|&list| plan.after[list])?;
+        let short = |list: &List| messages[*list] > CAP || least[*list] > plan.watermark(gc.high_watermark, *list);
+        let list = List::VARIANTS.iter().copied().filter(short).max_by_key(|&list| messages[list])?;
 
         let mut holders: Vec<(&PodRef, u64, Keep)> = plan
             .verdicts
@@ -93,7 +96,7 @@ impl Shortfall {
             .collect();
         let group = |&reason: &Keep| {
             let sizes = holders.iter().filter(|&&(.., why)| why == reason).map(|&(_, bytes, _)| bytes);
-            let remedy = if plan.after.over_cap() { reason.advice_over_the_cap() } else { reason.advice() };
+            let remedy = if over_cap { reason.advice_over_the_cap() } else { reason.advice() };
             Group { reason, pods: sizes.clone().count(), bytes: sizes.sum(), remedy }
         };
         let mut kept: Vec<Group> = Keep::VARIANTS.iter().map(group).filter(|group| group.bytes > 0).collect();
@@ -101,9 +104,9 @@ impl Shortfall {
         holders.sort_unstable_by_key(|&(pod, bytes, _)| (Reverse(bytes), &pod.uid));
         let largest = holders.into_iter().take(PODS_NAMED);
         let largest_pods = largest.map(|(pod, bytes, reason)| LargePod { pod: pod.clone(), bytes, reason }).collect();
-        let give_up = if plan.after.over_cap() { fewest(outlook, list) } else { Vec::new() };
+        let give_up = if over_cap { fewest(outlook, list) } else { Vec::new() };
         let last_resort = (!give_up.is_empty()).then_some(GIVE_UP);
-        Some(Self { list, bytes: plan.after[list], kept, largest_pods, last_resort, give_up })
+        Some(Self { list, bytes: plan.after[list], over_cap, kept, largest_pods, last_resort, give_up })
     }
 }
 
@@ -132,9 +135,10 @@ fn is_passing(Verdict { pod, decision, .. }: &Verdict, now: Now) -> bool {
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gap = if f.alternate() { "\n  " } else { " " };
-        let (goal, side) = match self.bytes > CAP {
-            true => ("", "over"),
-            false => (" to get below gc.high_watermark", "which is under"),
+        let (goal, side) = match (self.over_cap, self.bytes > CAP) {
+            (true, _) => ("", "over"),
+            (false, false) => (" to get below gc.high_watermark", "which is under"),
+            (false, true) => (" to get below gc.high_watermark", "in batches that are under"),
         };
         let (list, bytes, cap) = (self.list, size(self.bytes), size(CAP));
         write!(f, "Safe removals are not enough{goal}: the list of {list} stays at {bytes}, {side} the cap of {cap}.")?;

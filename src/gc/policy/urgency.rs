@@ -33,7 +33,7 @@ pub fn put_urgent_removals_first(removals: &mut [Removal], mut bytes: Bytes, exp
     }
 }
 
-/// `bytes` are the lists' sizes with all that is expected.
+/// `bytes` are the largest messages, with all that is expected.
 pub fn set_paces(removals: &mut [Removal], mut bytes: Bytes, pressed: PerList<bool>) {
     for removal in removals {
         removal.pace = match bytes.largest() > CRITICAL {

@@ -29,7 +29,7 @@ fn values_become_valid_settings_and_bad_ones_are_refused() {
     for (setting, cause) in [
         ("high_watermark=30%", "(40%) must be below config.gc.high_watermark (30%)"),
         ("low_watermark=50", "must be below"),
-        ("high_watermark=101%", "high_watermark"),
+        ("high_watermark=1001%", "high_watermark"),
         ("low_watermark=0.4", "low_watermark"),
         ("log_min_free=much", "log_min_free"),
         ("retention=forever", "retention"),
@@ -47,6 +47,7 @@ fn values_become_valid_settings_and_bad_ones_are_refused() {
         render(&format!("--set 'config.gc.{setting}'")).exits(1).says(cause);
     }
     render("--set 'config.gc.high_watermark=30.5 %,config.gc.low_watermark=9,config.gc.log_min_free=0%'").ok();
+    render("--set config.gc.high_watermark=300%,config.gc.low_watermark=200").ok();
     for unset in ["config.pin=null", "config.pin.cpus=null"] {
         assert!(!render(&format!("--set {unset}")).ok().stdout.contains("cpus"));
     }

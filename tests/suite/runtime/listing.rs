@@ -11,13 +11,13 @@ use crate::support::node::{Node, runtimes};
 #[ignore = "real node"]
 fn a_real_runtime_gives_up_both_lists_whole_over_the_cap() {
     for &version in runtimes() {
-        // The second is the way that is left when no larger message is allowed.
+        let node = Node::with_runtime(version);
+        // The second is the way that is left when no larger message is allowed. One batch of a stream is too large.
         let ways = match version {
             "1.6" => ["store", "store"],
             "crio" => ["larger", "split"],
             _ => ["gzip", "store"],
         };
-        let node = Node::with_runtime(version);
         let made =
             node.cri().fill(0..18, Shape { containers: 2, container_padding: 1 << 19, sandbox_padding: 1 << 20 });
         let sizes = node.cri().sizes();

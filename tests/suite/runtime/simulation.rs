@@ -45,6 +45,7 @@ fn habits(cri: &Cri) -> Vec<(&'static str, String)> {
         ("a sandbox's container label", format!("{:?}", sandboxes[0].labels.get("io.kubernetes.container.name"))),
         ("gzip", code(compressing.list_containers(v1::ListContainersRequest::default()))),
         ("the Stream calls", code(stream(cri, "/runtime.v1.RuntimeService/StreamContainers"))),
+        ("those of sandboxes", code(stream(cri, "/runtime.v1.RuntimeService/StreamPodSandboxes"))),
         ("the store", code(stream(cri, "/containerd.services.containers.v1.Containers/ListStream"))),
         ("a prefix of several ids", code(client.pod_sandbox_status(of_sandbox(prefix)))),
         ("a missing sandbox's status", code(client.pod_sandbox_status(of_sandbox(&gone())))),
@@ -66,16 +67,23 @@ fn habits(cri: &Cri) -> Vec<(&'static str, String)> {
 fn each_simulated_runtime_has_the_habits_of_the_real_one() {
     let mut differences = Vec::new();
     for &runtime in runtimes() {
-        let sim = Sim::new(match runtime {
-            "1.6" => CONTAINERD_1_6,
-            "crio" => CRI_O,
-            _ => CONTAINERD_2,
+        let node = Node::with_runtime(runtime);
+        let sim = Sim::new(match (runtime, node.has_stream_calls()) {
+            ("1.6", _) => CONTAINERD_1_6,
+            ("crio", false) => CRI_O,
+            ("crio", true) => CRI_O_1_36,
+            (_, false) => CONTAINERD_2,
+            (_, true) => CONTAINERD_2_4,
         });
         sim.world().add_many("job", PODS, Pod::old());
-        let node = Node::with_runtime(runtime);
         node.cri().fill(0..PODS, Shape { containers: 1, container_padding: 0, sandbox_padding: 0 });
         let pairs = habits(&sim.cri()).into_iter().zip(habits(&node.cri()));
         differences.extend(pairs.filter(|(simulated, real)| simulated != real).map(|pair| (runtime, pair)));
+
+        sim.world().add_many("fat", PODS, Pod { sandbox_padding: 1 << 20, containers: 0, ..Pod::old() });
+        node.cri().fill(PODS..2 * PODS, Shape { containers: 0, container_padding: 0, sandbox_padding: 1 << 20 });
+        let refusal = |cri: &Cri| code(stream(cri, "/runtime.v1.RuntimeService/StreamPodSandboxes"));
+        assert_eq!(refusal(&sim.cri()), refusal(&node.cri()), "a batch over the cap on {runtime}");
     }
     assert!(differences.is_empty(), "simulated and real: {differences:?}");
 }

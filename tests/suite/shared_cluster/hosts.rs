@@ -10,7 +10,7 @@ use crate::support::pods::*;
 use crate::support::process::{in_network, product, run};
 use crate::support::shared::Case;
 use crate::support::until;
-use crate::support::{etcd, eventually};
+use crate::support::{doctor, etcd, eventually};
 
 const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 const SERVER: &str = "server: 'https://10.99.0.1', certificate-authority: pki/ca.crt";
@@ -239,4 +239,40 @@ fn doctor_gives_the_file_and_the_date_of_a_client_certificate_that_has_expired()
     let doctor = cluster.bilgepump("doctor").exits(1).says("certificate_expired").says("401");
     let said = doctor.says(&format!("/etc/kubernetes/pki/old.pem: this client certificate expired at {}", date.trim()));
     assert!(!said.stdout.contains("must list and watch"));
+}
+
+/// K3s is not run. This is the real kubelet, under k3s's name and with its files where `--data-dir` would put them.
+#[test]
+#[ignore = "real node"]
+fn a_kubelet_inside_k3s_is_found_with_its_credentials_its_thresholds_and_its_logs() {
+    const DATA: &str = "/run/shared/k3s";
+    let cluster = Case::begin("k3s");
+    cluster.stop("kubelet");
+    cluster.sh(&format!(
+        "mkdir -p {DATA}/{{data/1a2b/bin,agent/etc/kubelet.conf.d,logs}}; cd {DATA}; mount -t tmpfs -o size=100M tmpfs logs
+         cp $(command -v kubelet) data/1a2b/bin/k3s-server
+         mv {KUBECONFIG} agent/kubelet.kubeconfig; ln -s /etc/kubernetes/pki agent
+         mv /var/lib/kubelet/config.yaml agent/etc/kubelet.conf.d/00-k3s-defaults.conf
+         sed -i 's|^evictionHard.*|evictionHard: {{nodefs.available: 5%}}\\npodLogsDir: {DATA}/logs|' agent/etc/kubelet.conf.d/*"
+    ));
+    let flags = format!("--config-dir {DATA}/agent/etc/kubelet.conf.d --kubeconfig {DATA}/agent/kubelet.kubeconfig");
+    cluster.start(
+        "k3s",
+        &["bash", "-c", &format!("exec -a kubelet {DATA}/data/1a2b/bin/k3s-server {flags} --node-ip 10.99.0.1")],
+    );
+    cluster.create(&[task("done", "echo it ran")]);
+    cluster.await_dead("done");
+    cluster.bilgepump("sweep --retention 0s").ok().says("Removed 1 pod");
+    assert_eq!(cluster.bilgepump("logs k3s/done").ok().stdout, "it ran\n");
+    let root = format!("--set kubelet.root_dir={DATA}/logs");
+    assert!(doctor::expect(&cluster, &root, &["log_disk_ok"]).contains("below 7% free"));
+
+    // Any of these may be a starting pod's, for as long as kubelet runs.
+    cluster.sh("cd /var/lib/cni/networks/pods; for n in {1..9}; do echo lost-$n >10.98.9.$n; done");
+    let stale = doctor::finding(&cluster, "pod_addresses_stale");
+    assert!(stale["items"].is_null() && stale["remedy"].to_string().contains("Stop kubelet"), "{stale}");
+    let said = cluster.bilgepump("doctor").stdout;
+    assert!(!said.contains("on the host"), "{said}");
+    cluster.stop("k3s");
+    cluster.sh(&format!("rm /var/lib/cni/networks/pods/10.98.9.*; umount -l {DATA}/logs"));
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use tonic::Status;
 
 use crate::support::process::{product, run};
-use crate::support::sim::{CONTAINERD_2, Fault, Pod, Sim};
+use crate::support::sim::{CONTAINERD_2, CRI_O, Fault, Pod, Sim};
 use crate::support::{eventually, until};
 
 fn doctor(sim: &Sim, flags: &str) -> String {

@@ -57,27 +57,6 @@ fn collection_that_is_turned_off_is_named_likewise() {
 }
 
 #[test]
-fn kubelet_is_said_to_fail_only_where_it_cannot_be_streaming() {
-    let (fails, may, streams) = ("fails", "fails_unless_streaming", "streams");
-    let batches_fit = Flavor { batch: Some(4), ..CONTAINERD_2_4 };
-    for (flavor, gate, listing, words, code) in [
-        (CRI_O, "{CRIListStreaming: true}", fails, ": kubelet cannot list", "list_over_cap"),
-        (batches_fit, "{CRIListStreaming: false}", fails, ": kubelet cannot list", "list_over_cap"),
-        (batches_fit, "{}", may, ": unless its feature gate CRIListStreaming is on", "list_over_cap"),
-        (batches_fit, "{CRIListStreaming: true}", streams, ": kubelet can still list", "list_streamed"),
-    ] {
-        let sim = sunk(flavor);
-        std::fs::write(sim.path("kubelet.yaml"), format!("featureGates: {gate}")).unwrap();
-        sim.configure(format!("gc.dry_run = true\nkubelet.config = {:?}", sim.path("kubelet.yaml")));
-        sim.bilgepump("status").says(&format!("Over the cap{words}"));
-        assert_eq!(sim.bilgepump("status -o json").json()["kubelet_listing"], listing);
-        sim.bilgepump(DOCTOR).says(code).says(&words[2..]);
-        let daemon = sim.daemon("");
-        until("the log says so", || daemon.process.log().contains(&format!("over the cap{words}")));
-    }
-}
-
-#[test]
 fn nodes_shows_what_other_settings_would_take_and_removes_nothing_whatever_they_are() {
     let (fleet, sim) = (Fleet::new(), Sim::new(CRI_O));
     sim.configure("gc.dry_run = true");

@@ -30,6 +30,7 @@ mod runs;
 mod shortfall;
 pub mod stalls;
 mod storms;
+mod streaming;
 pub mod watch;
 mod why;
 pub mod wrong_runtime;

@@ -93,7 +93,9 @@ fn answer(shared: Shared, request: &http::Request<Bytes>) -> Reply {
     }
     if request.uri().path().starts_with("/api/v1/nodes/") {
         let addresses = [json!({"type": "InternalIP", "address": "192.0.2.1"})];
-        return reply(200, json!({"status": {"allocatable": {"pods": "110"}, "addresses": addresses}}).to_string());
+        let endpoints = json!({"kubeletEndpoint": {"Port": world.kubelet_port}});
+        let status = json!({"allocatable": {"pods": "110"}, "addresses": addresses, "daemonEndpoints": endpoints});
+        return reply(200, json!({"status": status}).to_string());
     }
     let ours = query.split('&').any(|term| term == "fieldSelector=spec.nodeName%3Dn1");
     let number = |key: &str| query.split('&').find_map(|term| term.strip_prefix(key)?.parse::<usize>().ok());

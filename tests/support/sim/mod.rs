@@ -5,6 +5,7 @@
 mod api;
 mod flavor;
 pub mod fleet;
+mod kubelet;
 mod runtime;
 mod world;
 
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::flavor::*;
+pub use self::kubelet::Kubelet;
 pub use self::world::*;
 use super::TOKIO;
 use super::cri::{Cri, uid_of};
@@ -27,6 +29,7 @@ pub struct Sim {
     world: Shared,
     runtime: Mutex<Option<AbortOnDropHandle<()>>>,
     api: api::Server,
+    _kubelet: AbortOnDropHandle<()>,
 }
 
 impl Sim {
@@ -39,7 +42,8 @@ impl Sim {
 
     pub fn with_defaults(flavor: Flavor) -> Self {
         let (dir, world) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new(World::new(flavor))));
-        let sim = Self { dir, api: api::Server::start(world.clone()), world, runtime: Mutex::default() };
+        let (api, _kubelet) = (api::Server::start(world.clone()), kubelet::start(world.clone()));
+        let sim = Self { dir, api, _kubelet, world, runtime: Mutex::default() };
         std::fs::write(sim.path("kubeconfig"), sim.api.kubeconfig()).unwrap();
         sim.configure("");
         sim.start_runtime();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_cri::v1::{self, ContainerState, PodSandboxState};
 use serde_json::{Value, json};
 
-use super::Flavor;
+use super::{Flavor, Kubelet};
 use crate::support::cri::{container_annotations, pod_labels, uid_of};
 use crate::support::filler;
 
@@ -78,6 +78,9 @@ pub struct World {
     pub watch_generation: u32,
     /// The version of the last event that a watch was sent.
     pub watched: usize,
+    pub kubelet: Option<Kubelet>,
+    pub kubelet_port: u16,
+    pub kubelet_requests: usize,
     random: fastrand::Rng,
 }
 
@@ -155,6 +158,9 @@ impl World {
             compacted: 0,
             watch_generation: 0,
             watched: 0,
+            kubelet: None,
+            kubelet_port: 0,
+            kubelet_requests: 0,
             random: fastrand::Rng::with_seed(1),
         }
     }

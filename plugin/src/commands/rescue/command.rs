@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bilgepump_common::lists::Bytes;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::drain::Drain;
@@ -10,7 +9,7 @@ use super::give_up::{self, Ended};
 use super::order::Orders;
 use super::plan::NeedsAPlan;
 use super::recovery::{await_kubelet, stays_under_the_cap};
-use super::summary::{self, each, stays_over_the_cap};
+use super::summary::{self, each, messages, stays_over_the_cap};
 use crate::args::RescueRequest;
 use crate::cluster::Fleet;
 use crate::output::{self, Shortcomings, field, say};
@@ -95,8 +94,8 @@ async fn await_recovery(
 ) -> Result<Bytes> {
     ensure!(!stays_over_the_cap(sweep) && sweep["dry_run"] != true, "{} is not rescued", request.node);
     await_kubelet(orders.fleet, &request.node, was_down, request.wait).await?;
-    match Bytes::deserialize(&sweep["before_bytes"])?.over_cap() || was_down || drain.has_cordon {
+    match messages(sweep, "before").over_cap() || was_down || drain.has_cordon {
         true => stays_under_the_cap(orders, drain, request.wait).await,
-        false => Ok(Bytes::deserialize(&sweep["after_bytes"])?),
+        false => Ok(messages(sweep, "after")),
     }
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use bilgepump_common::give_up::Outlook;
 use bilgepump_common::lists::Bytes;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::drain::Drain;
 use super::order::Orders;
 use super::plan::NeedsAPlan;
+use super::summary::messages;
 use crate::cluster::{Fleet, is_forbidden};
 use crate::output::progress;
 use crate::text::causes;
@@ -78,7 +78,7 @@ pub async fn stays_under_the_cap(orders: &Orders<'_>, drain: &Drain<'_>, wait: D
     };
     loop {
         let look = orders.look().await.with_context(|| format!("cannot tell whether {node} stays under the cap"))?;
-        let bytes = Bytes::deserialize(&look.summary["before_bytes"]).context("cannot read the agent's answer")?;
+        let bytes = messages(&look.summary, "before");
         ensure!(!bytes.over_cap(), NeedsAPlan(format!("kubelet woke, and has taken {node} over the cap again")));
         let Outlook { waiting, being_deleted, .. } = look.outlook.unwrap_or_default();
         let why = match (bytes + waiting).over_cap() {

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use bilgepump_common::lists::Bytes;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::output::{self, field};
@@ -13,8 +15,15 @@ pub fn each<'a>(document: &'a Value, key: &str) -> impl Iterator<Item = &'a Valu
     document[key].as_array().into_iter().flatten()
 }
 
+/// The largest messages that kubelet has to receive, `when` is "before" or "after" the sweep. An agent that does not give
+/// them takes them to be the lists.
+pub fn messages(sweep: &Value, when: &str) -> Bytes {
+    let bytes = |key: String| Bytes::deserialize(&sweep[key]).ok();
+    bytes(format!("{when}_message_bytes")).or_else(|| bytes(format!("{when}_bytes"))).unwrap_or_default()
+}
+
 pub fn stays_over_the_cap(sweep: &Value) -> bool {
-    LISTS.iter().any(|list| sweep["after_bytes"][list].as_u64() > sweep["limit_bytes"].as_u64())
+    messages(sweep, "after").over_cap()
 }
 
 pub fn print(sweep: &Value) -> io::Result<()> {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 #[derive(Deserialize)]
 pub struct Tally {
     before_bytes: Bytes,
+    before_message_bytes: Option<Bytes>,
     removed: Removed,
     #[serde(default)]
     given_up: Vec<Value>,
@@ -42,7 +43,7 @@ impl Tally {
         pods_by_reason.entry("given_up".into()).and_modify(|sum| *sum = all.given_up.len().min(*sum));
         *pods = pods_by_reason.values().fold(0, |sum, &more| sum.saturating_add(more));
         (summary["before_bytes"], summary["removed"]) = (json!(all.before_bytes), json!(all.removed));
-        summary["given_up"] = json!(all.given_up);
+        (summary["before_message_bytes"], summary["given_up"]) = (json!(all.before_message_bytes), json!(all.given_up));
         Ok(all)
     }
 }
