@@ -240,6 +240,11 @@ spec:
         size(bytes("%s%s%s%s".format([dyn(it.?image.orValue("")), dyn(it.?terminationMessagePath.orValue("")),
         dyn(it.?ports.orValue([])), dyn(it.?lifecycle.?preStop.orValue({}))])))).sum()))
         * (object.spec.restartPolicy == "Never" ? 1 : 2)
+    # It writes a hook as JSON, in which each of these characters takes five bytes more.
+    - name: escapeBytes
+      expression: >-
+        variables.containers.map(it, size("%s".format([dyn(it.?lifecycle.?preStop.orValue({}))]).findAll("[<>&]"))).sum()
+        * (object.spec.restartPolicy == "Never" ? 5 : 10)
     - name: largestBytes
       expression: (variables.annotations.map(key, size(bytes(variables.annotations[key]))) + [0]).max()
     - name: largest
@@ -253,7 +258,7 @@ spec:
         + (variables.largest[0] == "kubectl.kubernetes.io/last-applied-configuration"
         ? "Use kubectl create or kubectl apply --server-side for the pod, or for the run that copies it to its pods."
         : "Move that text into a ConfigMap or a file."))
-    - expression: variables.containerBytes <= 137268
+    - expression: variables.containerBytes <= 137268 && variables.containerBytes + variables.escapeBytes <= 137268
       message: >-
         This pod has too many containers, or their ports or preStop hooks are too large, since a node's 110 pods may take 134 KiB each, or kubelet could not list them.
         Split it into several pods, or move a hook's script into a file.

@@ -60,8 +60,10 @@ impl KubeletPort {
             let value = |line: &str| line.strip_prefix(series)?.rsplit(' ').next()?.parse::<f64>().ok();
             page.lines().find_map(value).unwrap_or_default() as i64
         };
+        let is_on = |gate: &str| value(&format!(r#"kubernetes_feature_enabled{{name="{gate}""#)) == 1;
         Ok(ListingReport {
-            has_gate: value(r#"kubernetes_feature_enabled{name="CRIListStreaming""#) == 1,
+            // The evented PLEG says that it has just listed, whether or not it can.
+            has_gate: is_on("CRIListStreaming") && !is_on("EventedPLEG"),
             started_at: value("process_start_time_seconds "),
             listed_at: value("kubelet_pleg_last_seen_seconds "),
         })

@@ -61,14 +61,14 @@ impl Kubelet {
         let mut take = |names: &[&str]| processes.extract_if(.., |process| names.contains(&&*process.name())).next();
         let own = take(&["kubelet"]).map(|process| (process.flags(), Some(process)));
         let has_own_process = own.is_some();
-        // A distribution that is stopped shows only by its files, which a kubelet of another kind may have outlived.
-        let has_other_files = || first_present(host, &USUAL_KUBECONFIGS).is_some();
         let embedded = || {
-            DISTRIBUTIONS.iter().find_map(|distribution| {
+            let found = DISTRIBUTIONS.iter().filter_map(|distribution| {
                 let process = take(distribution.processes);
-                let flags = distribution.kubelet_flags(host, process.as_ref())?;
-                (process.is_some() || !has_other_files()).then_some((flags, process))
-            })
+                Some((distribution.kubelet_flags(host, process.as_ref())?, process))
+            });
+            // One that is stopped shows only by its files, which a kubelet of another kind may have outlived.
+            let best = found.min_by_key(|(_, process)| process.is_none());
+            best.filter(|(_, process)| process.is_some() || first_present(host, &USUAL_KUBECONFIGS).is_none())
         };
         let (flags, process) = own.or_else(embedded).unwrap_or_default();
         Self {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bilgepump_common::lists::Bytes;
+use bilgepump_common::lists::{Bytes, List};
 use internment::ArcIntern;
 
 use super::ids::{PodRef, PodUid, RecordId};
@@ -34,6 +34,11 @@ impl Pod {
             containers: self.containers.iter().map(|container| container.bytes).sum(),
             sandboxes: self.sandboxes.iter().map(|sandbox| sandbox.bytes).sum(),
         }
+    }
+
+    pub fn record_sizes(&self, list: List) -> impl Iterator<Item = u64> {
+        let containers = self.containers.iter().filter(move |_| list == List::Containers).map(|it| it.bytes);
+        containers.chain(self.sandboxes.iter().filter(move |_| list == List::Sandboxes).map(|it| it.bytes))
     }
 
     pub fn has_ready_sandbox(&self) -> bool {

@@ -40,7 +40,12 @@ impl Access {
     /// The same for kubelet's own port, which the Node names.
     pub async fn open_kubelet(&self, overrides: &config::Kubelet) -> Result<KubeletPort> {
         let port = self.node_info(overrides).await.and_then(|node| node.kubelet_port);
-        self.with_credentials(overrides, move |config, certificate, kubelet| {
+        let are_given = self.kubeconfig.is_some();
+        self.with_credentials(overrides, move |mut config, certificate, kubelet| {
+            // A person's token may be worth the cluster, and while kubelet is stopped a pod can take its port.
+            if are_given && !kubelet.is_running() {
+                config.auth_info = Default::default();
+            }
             KubeletPort::new(config, certificate, Host::real().trusted_listener(port.unwrap_or(kubelet.port()))?)
         })
         .await

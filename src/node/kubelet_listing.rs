@@ -14,7 +14,7 @@ use crate::model::{Bytes, Inventory};
 use crate::text::causes;
 
 /// How many seconds old kubelet's last listing may be. It reports the node NotReady at three minutes.
-const RECENT: u64 = 60;
+const RECENT: u64 = 120;
 /// Passes can come every second, and its metrics cost kubelet some work.
 const ASK_AGAIN: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -84,28 +84,32 @@ impl ListingWatcher {
 struct Heard {
     /// When a kubelet with the gate last listed. That sees it through a restart.
     listed_at: i64,
-    /// The start of a kubelet that has the gate, and yet sank. One that a runtime has ever answered Unimplemented lists
-    /// the old way until it restarts. Were it believed again under the cap, it would sink again.
-    does_not_stream: Option<i64>,
+    over_the_cap_since: Option<i64>,
+    /// The start of a kubelet, and whether it has listed over the cap or has only sunk there. One that a runtime has ever
+    /// answered Unimplemented lists the old way until it restarts. Were it believed under the cap, it would sink again.
+    has_streamed: Option<(i64, bool)>,
 }
 
 impl Heard {
     fn judge(&mut self, report: &Result<ListingReport, String>, is_over_the_cap: bool, now: i64) -> KubeletListing {
-        if let Ok(report) = report {
-            self.listed_at = if report.has_gate { self.listed_at.max(report.listed_at) } else { 0 };
-        }
-        let is_recent = now.abs_diff(self.listed_at) <= RECENT;
-        match report {
-            Ok(report) if !is_recent => {
-                if is_over_the_cap && report.listed_at > 0 {
-                    self.does_not_stream = Some(report.started_at);
-                }
-                KubeletListing::Fails
+        self.over_the_cap_since = is_over_the_cap.then(|| self.over_the_cap_since.unwrap_or(now));
+        let is_recent = |listed_at: i64| now.abs_diff(listed_at) <= RECENT;
+        let &ListingReport { has_gate, started_at, listed_at } = match report {
+            Ok(report) => report,
+            Err(_) if is_recent(self.listed_at) => return KubeletListing::Streams,
+            Err(why) => return KubeletListing::FailsUnlessStreaming(why.clone()),
+        };
+        self.has_streamed.take_if(|(kubelet, _)| *kubelet != started_at);
+        match self.over_the_cap_since {
+            Some(since) if listed_at > since => self.has_streamed = Some((started_at, true)),
+            Some(_) if listed_at > 0 && !is_recent(listed_at) => {
+                drop(self.has_streamed.get_or_insert((started_at, false)))
             }
-            Ok(report) if self.does_not_stream == Some(report.started_at) && !is_over_the_cap => KubeletListing::Fails,
-            Err(why) if !is_recent => KubeletListing::FailsUnlessStreaming(why.clone()),
-            _ => KubeletListing::Streams,
+            _ => {}
         }
+        let has_sunk = matches!(self.has_streamed, Some((_, false)));
+        self.listed_at = if has_gate && !has_sunk { self.listed_at.max(listed_at) } else { 0 };
+        if is_recent(self.listed_at) { KubeletListing::Streams } else { KubeletListing::Fails }
     }
 }
 
@@ -126,14 +130,19 @@ mod tests {
             // It restarts.
             (1030, silent(), true, "streams"),
             (1040, says(true, 3, 0), true, "streams"),
-            (1090, says(true, 3, 0), true, "fails"),
-            (1100, says(true, 3, 1100), false, "streams"),
-            // It has not taken up streaming, and sinks. After the rescue it lists again.
-            (1170, says(true, 3, 1100), true, "fails"),
-            (1180, says(true, 3, 1180), false, "fails"),
-            (1190, says(true, 4, 1190), false, "streams"),
-            (1200, says(false, 5, 0), true, "fails"),
-            (1210, silent(), true, "fails_unless_streaming"),
+            (1150, says(true, 3, 0), true, "fails"),
+            // It is slow for a while.
+            (1160, says(true, 3, 1160), true, "streams"),
+            (1300, says(true, 3, 1160), true, "fails"),
+            (1310, says(true, 3, 1310), false, "streams"),
+            // The next has not taken up streaming, and sinks. After the rescue it lists again.
+            (1320, says(true, 4, 1315), true, "streams"),
+            (1440, says(true, 4, 1315), true, "fails"),
+            (1450, says(true, 4, 1450), false, "fails"),
+            (1460, silent(), false, "fails_unless_streaming"),
+            (1470, says(true, 5, 1470), false, "streams"),
+            (1480, says(false, 6, 0), true, "fails"),
+            (1490, silent(), true, "fails_unless_streaming"),
         ] {
             assert_eq!(<&str>::from(heard.judge(&report, is_over, now)), expected, "at {now}");
         }

@@ -103,13 +103,12 @@ impl Finder {
 
 /// A program of another name counts only where `pin.target` says that etcd is, and only by its port.
 fn candidates(host: &Host, config: &Config) -> Vec<Process> {
-    let named = named_etcd(host);
-    match named.is_empty() && config.pin.target.is_some() {
-        true => Vec::from_iter(
-            host.listening_process(PEER_PORT).filter(|process| !K3S.processes.contains(&&*process.name())),
-        ),
-        false => named,
+    let mut candidates = named_etcd(host);
+    let is_another = |it: &Process| !NAMES.iter().chain(K3S.processes).any(|name| *name == it.name());
+    if config.pin.target.is_some() {
+        candidates.extend(host.listening_process(PEER_PORT).filter(is_another));
     }
+    candidates
 }
 
 /// The processes that could be an etcd server, oldest first. The same program is also a proxy.

@@ -21,13 +21,16 @@ pub async fn refusal(candidates: &[Process], host: &Host, config: &Config, locat
     }
     let Some(process) = host.listening_process(PEER_PORT) else {
         let why = format!(
-            "something listens on etcd's port {PEER_PORT}, but its process cannot be seen from here, as from any pod on \
-             Talos 1.14 or later"
+            "something listens on etcd's port {PEER_PORT}, but no process named etcd can be seen from here; \
+             `bilgepump pin` as root on the host names it"
         );
         return host.has_listener(PEER_PORT).then(|| Cause::Unknown.because(why));
     };
     let sign = format!("({}) listens on etcd's port {PEER_PORT}", printable(&process.name()));
-    Some(unmanaged(&process, &sign, target_of(&process, config, locator).await))
+    let mut refusal = unmanaged(&process, &sign, target_of(&process, config, locator).await);
+    refusal.message +=
+        "; the chart's and the unit's daemon have no right to see who has a port, so for them name its program etcd";
+    Some(refusal)
 }
 
 fn unmanaged(process: &Process, sign: &str, target: Option<Target>) -> Refusal {

@@ -29,8 +29,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The largest messages, for lists of this size. Each record that comes or goes is taken to be of the worst batch,
-    /// which asks for the fewest removals. The next pass measures again.
+    /// The largest messages, for lists of this size. Each record that comes or goes is taken to be of the worst batch.
+    /// The next pass measures again.
     pub fn messages(&self, lists: Bytes) -> Bytes {
         lists.less(self.outside_batch)
     }
@@ -40,9 +40,13 @@ impl Plan {
         CRITICAL + self.outside_batch[list]
     }
 
-    /// A watermark may be above the cap, but it never lets a message get past 90% of it.
+    pub fn is_one_message(&self, list: List) -> bool {
+        self.outside_batch[list] == 0
+    }
+
+    /// A watermark above 90% of the cap counts only for a list that is read in batches.
     pub fn watermark(&self, watermark: Percent, list: List) -> u64 {
-        watermark.bytes().min(self.critical(list))
+        if self.is_one_message(list) { watermark.bytes().min(CRITICAL) } else { watermark.bytes() }
     }
 
     pub fn stays_over_the_cap(&self) -> bool {

@@ -15,7 +15,7 @@ use super::urgency::{put_off_sandboxes, put_urgent_removals_first, set_paces, yi
 use super::verdict::{Decision, Reason};
 use crate::config::Gc;
 use crate::contract::{Evidence, least_min_age};
-use crate::model::{Bytes, CAP, Inventory, Keep, List, MemoryCost, PerList, PodUid};
+use crate::model::{Bytes, CAP, CRITICAL, Inventory, Keep, List, MemoryCost, PerList, PodUid};
 
 pub fn plan(inventory: &Inventory, evidence: &Evidence, state: &SweepState) -> Plan {
     let mut plan = choose(inventory, evidence, state);
@@ -82,7 +82,7 @@ impl PlanBuilder<'_> {
             return;
         }
         let mut by_yield: BTreeMap<i64, Vec<usize>> = BTreeMap::new();
-        for (position, candidate) in self.left(0..self.candidates.len()) {
+        for (position, candidate) in self.left(self.shrinking_the_message(list).into_iter()) {
             if self.cost(candidate).bytes[list] > 0 {
                 by_yield.entry(yield_per_call(&candidate.removable, list)).or_default().push(position);
             }
@@ -100,22 +100,25 @@ impl PlanBuilder<'_> {
     }
 
     fn get_down_to_the_low_watermark(&mut self, list: List) {
-        let min_age =
-            if self.inventory.bytes()[list] > self.plan.critical(list) { self.least_min_age } else { self.gc.min_age };
+        let is_critical = self.plan.is_one_message(list) && self.inventory.bytes()[list] > CRITICAL;
+        let min_age = if is_critical { self.least_min_age } else { self.gc.min_age };
         self.get_within(Budget::List(list), self.plan.watermark(self.gc.low_watermark, list), min_age);
     }
 
     /// Namespaces above their share give up young pods too, but only as many as the burst needs.
     fn make_room_for_a_burst(&mut self, list: List) {
         let target = self.plan.critical(list).saturating_sub(self.plan.successors[list]);
-        self.meet_from_all(Need { all_pay: false, ..self.last_resort(list, target) });
+        self.meet(
+            Need { all_pay: false, ..self.last_resort(list, target) },
+            self.shrinking_the_message(list).into_iter(),
+        );
     }
 
     /// If those above their share cannot pay enough, the others do, and no more than they must. On a node that stays
     /// over the cap, that would buy nothing.
     fn keep_clear_of_the_cap(&mut self, list: List) {
         if !self.plan.stays_over_the_cap() {
-            self.meet_from_all(self.last_resort(list, self.plan.critical(list)));
+            self.meet(self.last_resort(list, self.plan.critical(list)), self.shrinking_the_message(list).into_iter());
         }
     }
 
@@ -131,7 +134,7 @@ impl PlanBuilder<'_> {
             min_age,
             can_wait: true,
         };
-        self.meet_from_all(need);
+        self.meet(need, 0..self.candidates.len());
         if self.is_met(need) {
             return;
         }
@@ -214,8 +217,24 @@ impl<'a> PlanBuilder<'a> {
         self.usage.total.of(need.budget) <= need.target
     }
 
-    fn meet_from_all(&mut self, need: Need) {
-        self.meet(need, 0..self.candidates.len());
+    /// The positions of the candidates that do. When a record leaves the worst batch, the largest outside takes its place.
+    /// So only one of twice that size counts.
+    fn shrinking_the_message(&self, list: List) -> Vec<usize> {
+        if self.plan.is_one_message(list) {
+            return (0..self.candidates.len()).collect();
+        }
+        let mut sizes = Vec::from_iter(self.inventory.pods.values().flat_map(|pod| pod.record_sizes(list)));
+        sizes.sort_unstable();
+        let mut outside = 0;
+        let is_the_last_outside = |size: &u64| {
+            outside += size;
+            outside >= self.plan.outside_batch[list]
+        };
+        let least = 2 * sizes.into_iter().find(is_the_last_outside).unwrap_or(0);
+        let all = self.left(0..self.candidates.len());
+        all.filter(|(_, it)| it.removable.records().record_sizes(list).any(|size| size >= least))
+            .map(|it| it.0)
+            .collect()
     }
 
     /// Takes candidates at these positions until the need is met. What is due, superseded or being deleted is no loss

@@ -82,7 +82,9 @@ impl Shortfall {
         let passing = |verdict: &&Verdict| !over_cap && is_passing(verdict, *now);
         let passing_bytes: Bytes = plan.verdicts.iter().filter(passing).map(|verdict| verdict.pod.bytes()).sum();
         let least = inventory.bytes().less(plan.reclaimable).less(passing_bytes);
-        let short = |list: &List| messages[*list] > CAP || least[*list] > plan.watermark(gc.high_watermark, *list);
+        let short = |list: &List| {
+            messages[*list] > CAP || least[*list] > plan.watermark(gc.high_watermark, *list).min(plan.critical(*list))
+        };
         let list = List::VARIANTS.iter().copied().filter(short).max_by_key(|&list| messages[list])?;
 
         let mut holders: Vec<(&PodRef, u64, Keep)> = plan

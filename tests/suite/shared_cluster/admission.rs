@@ -52,9 +52,12 @@ fn a_large_pod_draws_a_warning_or_a_refusal_when_it_is_made() {
     let hook = |bytes| json!({"preStop": {"exec": {"command": ["sh", "-c", filler(bytes)]}}});
     let ports = |count: u32| Value::from_iter((1..=count).map(|port| json!({"containerPort": port})));
     let path = format!("/{}", "x".repeat(200_000));
-    for pod in
-        [with("lifecycle", hook(1_000_000)), with("ports", ports(5000)), with("terminationMessagePath", path.into())]
-    {
+    for pod in [
+        with("lifecycle", hook(1_000_000)),
+        with("lifecycle", json!({"preStop": {"exec": {"command": ["&".repeat(130_000)]}}})),
+        with("ports", ports(5000)),
+        with("terminationMessagePath", path.into()),
+    ] {
         create(&pod).ok().says("their ports or preStop hooks are too large");
     }
     let many = |count: u32| annotated((0..count).map(|number| (format!("{number:x}"), "")).collect());

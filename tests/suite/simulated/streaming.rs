@@ -24,7 +24,7 @@ fn only_on_kubelet_s_recent_word_is_a_list_larger_than_the_cap_no_emergency() {
     let fails = ("fails", ": kubelet cannot list");
     for (kubelet, (listing, words)) in [
         (Some(Kubelet { has_gate: false, ..Kubelet::STREAMING }), fails),
-        (Some(Kubelet { listed_ago: 90, ..Kubelet::STREAMING }), fails),
+        (Some(Kubelet { listed_ago: 150, ..Kubelet::STREAMING }), fails),
         (None, ("fails_unless_streaming", ": unless its feature gate CRIListStreaming is on")),
     ] {
         let sim = node(kubelet);
@@ -76,19 +76,18 @@ fn the_watermarks_still_bound_the_whole_list_and_may_be_above_the_cap() {
 }
 
 #[test]
-fn a_worst_batch_past_90_percent_is_brought_down_whatever_the_watermarks_are() {
+fn a_worst_batch_past_90_percent_is_brought_down_whatever_the_watermarks_are_by_pods_that_shrink_it() {
     let sim = node(Some(Kubelet::STREAMING));
+    // The other namespace holds more, but none of its pods would shrink the batch.
     sim.world().add("fat", Pod { namespace: "fat", sandbox_padding: 8 << 20, finished_at: now(), ..Pod::old() });
     sim.configure(HIGH_WATERMARKS);
-    let _daemon = sim.daemon("");
-    let worst = || sim.bilgepump("status -o json").json()["lists"]["sandboxes"]["message_bytes"].as_u64().unwrap();
-    until("the worst batch is under 90%", || worst() < CAP as u64 * 9 / 10);
-    assert!(sim.world().names().len() >= 17, "{:?}", sim.world().names());
+    sim.bilgepump("sweep").ok().says("Removed 1 pod");
+    assert!(!sim.world().names().contains(&"fat".into()));
 }
 
 #[test]
 fn a_kubelet_that_turns_out_not_to_stream_is_brought_back_and_not_believed_again_until_it_restarts() {
-    let sim = node(Some(Kubelet { listed_ago: 90, ..Kubelet::STREAMING }));
+    let sim = node(Some(Kubelet { listed_ago: 150, ..Kubelet::STREAMING }));
     sim.configure(HIGH_WATERMARKS);
     let daemon = sim.daemon("");
     until("the list is under 90%", || percent(&sim) == 87);
