@@ -103,7 +103,7 @@ impl Heard {
         match self.over_the_cap_since {
             Some(since) if listed_at > since => self.has_streamed = Some((started_at, true)),
             Some(_) if listed_at > 0 && !is_recent(listed_at) => {
-                drop(self.has_streamed.get_or_insert((started_at, false)))
+                self.has_streamed = self.has_streamed.or(Some((started_at, false)))
             }
             _ => {}
         }

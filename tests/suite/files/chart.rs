@@ -121,8 +121,12 @@ fn the_released_values_render_what_they_did_but_for_the_changes_that_are_meant()
         // Events go to tenants' namespaces too, so that right has moved to the ClusterRole.
         let events = then.remove("Role/bilgepump").unwrap()["rules"][0].take();
         then.remove("RoleBinding/bilgepump").unwrap();
-        let configz = json!({"apiGroups": [""], "resources": ["nodes/configz"], "verbs": ["get"]});
-        then.get_mut("ClusterRole/bilgepump").unwrap()["rules"].as_array_mut().unwrap().extend([configz, events]);
+        let [configz, metrics] = ["nodes/configz", "nodes/metrics"]
+            .map(|it| json!({"apiGroups": [""], "resources": [it], "verbs": ["get"]}));
+        then.get_mut("ClusterRole/bilgepump").unwrap()["rules"]
+            .as_array_mut()
+            .unwrap()
+            .extend([configz, metrics, events]);
         // The viewers' roles are new.
         now.remove("ClusterRole/bilgepump-viewer").and(now.remove("Role/bilgepump-viewer")).unwrap();
         // So is admission, which has tests of its own.

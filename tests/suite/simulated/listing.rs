@@ -256,8 +256,9 @@ fn an_idle_daemon_over_the_cap_reads_the_lists_again_only_for_a_change_or_a_remo
 #[test]
 fn whichever_way_a_list_is_read_a_dead_container_is_asked_about_once() {
     let only_split = Flavor { gzip: false, ..CRI_DOCKERD };
+    // Only a stream can read the third, which is called plain because it is under the cap.
     for (flavor, way) in
-        [(CONTAINERD_1_6, "store"), (CONTAINERD_2, "gzip"), (CRI_O_1_36, "stream"), (only_split, "split")]
+        [(CONTAINERD_1_6, "store"), (CONTAINERD_2, "gzip"), (CRI_O_1_36, "plain"), (only_split, "split")]
     {
         let sim = Sim::new(Flavor { send_limit: 4000, batch: flavor.batch.map(|_| 3), ..flavor });
         sim.world().add_many("dead", 4, Pod { containers: 3, ..Pod::young() });
