@@ -15,12 +15,13 @@ pub fn run() {
         pod["metadata"]["annotations"] = (0..count).map(|number| (format!("{number:x}"), "")).collect();
         (format!("{count} empty annotations"), pod)
     };
-    let containers = Vec::from_iter((0..500).map(|number| container(&format!("c{number}"), "true")));
+    // The policy does not look into more than these.
+    let containers = Vec::from_iter((0..190).map(|number| container(&format!("c{number}"), "true")));
     let mut hooked = task("hooked", "true");
     hooked["spec"]["containers"][0]["lifecycle"] = json!({"preStop": {"exec": {"command": vec!["x"; 200_000]}}});
     let mut pods = Vec::from([100, 20_000, 60_000].map(annotated));
     pods.extend([
-        ("500 containers".into(), pod("many", "Never", &containers)),
+        ("190 containers".into(), pod("many", "Never", &containers)),
         ("a hook of 200000 words".into(), hooked),
     ]);
 

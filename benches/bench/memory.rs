@@ -17,7 +17,7 @@ const SAMPLING: Duration = Duration::from_secs(30);
 
 /// Between them, the three give the cost of a container, of a sandbox and of a listed byte.
 const CASES: [(&str, usize, Shape); 3] = [
-    ("pods of three containers", 2000, Shape { containers: 3, container_padding: 0, sandbox_padding: 0 }),
+    ("pods of three containers", 700, Shape { containers: 3, container_padding: 0, sandbox_padding: 0 }),
     ("sandboxes alone", 500, Shape { containers: 0, container_padding: 0, sandbox_padding: 0 }),
     ("pods with 250 KB of annotations", 60, Shape { containers: 3, container_padding: 0, sandbox_padding: 250_000 }),
 ];

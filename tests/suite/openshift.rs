@@ -45,6 +45,9 @@ fn on_openshift_the_chart_collects_a_tenant_s_pods_rescues_the_node_and_pins_etc
     shows("collecting");
     cluster.helm("test bilgepump -n bilgepump --logs").ok();
 
+    pins_etcd(&cluster, &chart);
+    shows(" pinned");
+
     cluster.kubectl(&format!("create role tenant -n {NAMESPACE} --verb get,list,create --resource jobs,pods,pods/log"));
     cluster.kubectl(&format!("create rolebinding tenant -n {NAMESPACE} --role tenant --user ann"));
     cluster.await_right(&format!("create jobs -n {NAMESPACE} --as ann"));
@@ -60,21 +63,23 @@ fn on_openshift_the_chart_collects_a_tenant_s_pods_rescues_the_node_and_pins_etc
     let said = cluster.bilgepump("doctor").stdout;
     assert!(!said.contains("on the host"), "{said}");
 
-    cluster.helm(&format!("upgrade {chart} --set config.gc.dry_run=true")).ok();
+    cluster.helm(&format!("upgrade {chart} --reset-then-reuse-values --set config.gc.dry_run=true")).ok();
     shows("dry run");
     create_as_a_tenant(&cluster, &job("flood", HEAVY_UNDER_CAP + 6, heavy));
     until("the node is NotReady", || !cluster.is_ready());
     assert!(row(&cluster.plugin("nodes").ok(), "n1").contains("over the cap"));
-    cluster.helm(&format!("upgrade {chart} --set config.gc.dry_run=false")).ok();
+    cluster.helm(&format!("upgrade {chart} --reset-then-reuse-values --set config.gc.dry_run=false")).ok();
     cluster.plugin("rescue n1").ok().says("n1 is Ready").says("systemctl restart crio");
     cluster.await_job("flood");
     assert_eq!((cluster.count("Succeeded"), cluster.count("Failed")), (HEAVY_UNDER_CAP + 7, 0));
+}
 
-    cluster.kubectl("label node n1 node-role.kubernetes.io/control-plane= --overwrite");
+fn pins_etcd(cluster: &Cluster, chart: &str) {
+    let etcd = cluster.sh("pgrep -x microshift-etcd").trim().to_owned();
+    // Where there is a systemd, MicroShift has it make this scope.
+    let scope = "$root/system.slice/microshift-etcd.scope";
+    cluster.sh(&format!("for root in /sys/fs/cgroup/*; do mkdir -p {scope}; echo {etcd} >{scope}/cgroup.procs; done"));
     cluster.helm(&format!("upgrade {chart} --set pin.enabled=true --set-string config.pin.cpus=0")).ok();
-    let etcd = cluster.sh("pgrep -x microshift-etcd");
-    let cpus =
-        || cluster.sh(&format!("grep -h Cpus_allowed_list /proc/{}/task/*/status | cut -f2 | sort -u", etcd.trim()));
+    let cpus = || cluster.sh(&format!("grep -h Cpus_allowed_list /proc/{etcd}/task/*/status | cut -f2 | sort -u"));
     until("etcd is on CPU 0", || cpus() == "0\n");
-    shows(" pinned");
 }

@@ -39,18 +39,23 @@ spec:
         + 4 * (size(variables.annotations) + size(variables.labels)))
     - name: containers
       expression: dyn(object.spec.containers) + dyn(object.spec.?initContainers.orValue([]))
-    # Kubelet copies these four fields into a container's record, and keeps its last attempt beside the one that runs.
+    # Kubelet copies a container's preStop hook into its record, as JSON.
+    - name: hooks
+      expression: >-
+        variables.containers.map(it, it.?lifecycle.?preStop.hasValue(), has(it.lifecycle.preStop.exec)
+        ? it.lifecycle.preStop.exec.command.join('","') : "%s".format([dyn(it.lifecycle.preStop)]))
+    # It also copies these three fields, and keeps a container's last attempt beside the one that runs.
+    - name: attempts
+      expression: 'object.spec.restartPolicy == "Never" ? 1 : 2'
     - name: containerBytes
       expression: >-
-        (size(variables.containers) * 700 + (size(variables.containers) > 500 ? 0 : variables.containers.map(it,
-        size(bytes("%s%s%s%s".format([dyn(it.?image.orValue("")), dyn(it.?terminationMessagePath.orValue("")),
-        dyn(it.?ports.orValue([])), dyn(it.?lifecycle.?preStop.orValue({}))])))).sum()))
-        * (object.spec.restartPolicy == "Never" ? 1 : 2)
-    # It writes a hook as JSON, in which each of these characters takes five bytes more.
+        variables.attempts * (size(variables.containers) * 700 + (size(variables.containers) * 700 > {{ $share }} ? 0
+        : variables.containers.map(it, size(bytes("%s%s%s".format([dyn(it.?image.orValue("")),
+        dyn(it.?terminationMessagePath.orValue("")), dyn(it.?ports.orValue([]))])))).sum()
+        + variables.hooks.map(hook, size(bytes(hook))).sum()))
+    # In JSON, each of these characters takes five bytes more.
     - name: escapeBytes
-      expression: >-
-        variables.containers.map(it, size("%s".format([dyn(it.?lifecycle.?preStop.orValue({}))]).findAll("[<>&]"))).sum()
-        * (object.spec.restartPolicy == "Never" ? 5 : 10)
+      expression: variables.attempts * 5 * variables.hooks.map(hook, size(hook.findAll("[<>&]"))).sum()
     - name: largestBytes
       expression: (variables.annotations.map(key, size(bytes(variables.annotations[key]))) + [0]).max()
     - name: largest

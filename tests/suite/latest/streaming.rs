@@ -10,8 +10,8 @@ use crate::support::process::row;
 use crate::support::sim::CONTAINERD_2_4;
 use crate::support::{CAP, doctor, until};
 
-/// A hundred of these take 86% of the cap, in two batches.
-const THIN: Shape = Shape { containers: 100, container_padding: 720, sandbox_padding: 0 };
+/// A hundred of these take 84% of the cap, in two batches.
+const THIN: Shape = Shape { containers: 100, container_padding: 620, sandbox_padding: 0 };
 const FAT: Shape = Shape { containers: 1, container_padding: 500_000, sandbox_padding: 0 };
 
 fn kubelet(has_gate: bool) -> String {
@@ -92,8 +92,9 @@ fn a_node_that_streams_is_left_alone_over_the_cap_and_brought_back_when_it_does_
     assert!(cluster.node()["status"]["conditions"].to_string().contains("ListsHaveRoom"));
     cluster.plugin("rescue n1 --give-up --yes").ok().says("n1 is Ready");
     // On the host, kubelet's own credentials may not read its metrics.
-    assert!(doctor::expect(&cluster, "--timeout 1m", &["list_over_cap"]).contains("get nodes/metrics"));
-    doctor::expect(&cluster, "--timeout 1m --kubeconfig /etc/kubernetes/admin.conf", &["list_streamed"]);
+    assert!(doctor::expect(&cluster, "", &["list_over_cap"]).contains("get nodes/metrics"));
+    let as_admin = doctor::expect(&cluster, "--kubeconfig /etc/kubernetes/admin.conf", &["list_ok containers"]);
+    assert!(as_admin.contains("in the worst batch"), "{as_admin}");
     assert!(cluster.cri().sizes()[0] >= size);
 
     cluster.configure_kubelet(&kubelet(false));
