@@ -63,8 +63,8 @@ impl WirePod {
         let owner = owner.map(|OwnerReference { kind, name, .. }| Owner::new(&kind, &name));
         let label = |key: &str| metadata.labels.get(key).map(String::as_str);
         let mut runs = Run::all_of(owner.as_ref().map(|owner| (&*owner.kind, &*owner.name)), label);
-        let owner_s_runs = owner.as_ref().map(Owner::runs).unwrap_or_default();
-        runs.retain(|run| !owner_s_runs.contains(run));
+        let runs_of_owner = owner.as_ref().map(Owner::runs).unwrap_or_default();
+        runs.retain(|run| !runs_of_owner.contains(run));
         let asked = annotation(Retention::ANNOTATION);
         let pod = ApiPod {
             phase,

@@ -7,7 +7,7 @@ use bilgepump_common::objects::Pod;
 use bilgepump_common::order::POD_UID_VARIABLE;
 use bilgepump_common::rollout::{CONTAINER, Rollout};
 
-use super::answer::{Answer, RECEIPT};
+use super::exec::{ExecResult, RECEIPT};
 use super::kubectl::{Kubectl, Sink};
 
 pub struct Agent {
@@ -77,7 +77,7 @@ impl Agent {
         command: &[&str],
         sink: Sink,
         limit: Option<Duration>,
-    ) -> Result<Answer> {
+    ) -> Result<ExecResult> {
         let exec = ["exec", "--namespace", &self.namespace, &self.pod, "--container", CONTAINER, "--", "bilgepump"];
         let (arguments, limit) = ([&exec, command].concat(), limit.unwrap_or(Duration::MAX));
         let output = tokio::time::timeout(limit, kubectl.run(&arguments, sink)).await;
@@ -85,6 +85,6 @@ impl Agent {
             Sink::Kept => anyhow!("no answer in {limit:?}"),
             Sink::Printed => anyhow!("the answer was cut short, since it took more than {limit:?}"),
         });
-        Answer::read(&self.node, output??, command.contains(&RECEIPT))
+        ExecResult::read(&self.node, output??, command.contains(&RECEIPT))
     }
 }

@@ -32,7 +32,7 @@ const PAGE: &str = "500";
 const LARGEST_PAGE: usize = 256 << 20;
 const LARGEST_ERROR: usize = 64 << 10;
 
-pub struct Api {
+pub struct ApiProxy {
     socket: PathBuf,
     _proxy: Child,
     _folder: TempDir,
@@ -52,7 +52,7 @@ pub fn is_forbidden(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(ApiError::Forbidden(_)))
 }
 
-impl Api {
+impl ApiProxy {
     /// The proxy lets nothing through but reads, and these `writes`.
     pub async fn connect(kubectl: &Kubectl, writes: &[Method]) -> Result<Self> {
         // Whoever reaches the socket acts with the user's credentials.

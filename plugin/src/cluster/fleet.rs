@@ -9,15 +9,15 @@ use bilgepump_common::rollout::{LABEL, Rollout, WARNINGS};
 use http::Method;
 
 use super::agent::{Agent, NoAgent};
-use super::answer::{Answer, RECEIPT};
-use super::api::{Api, ApiError};
+use super::api::{ApiError, ApiProxy};
+use super::exec::{ExecResult, RECEIPT};
 use super::kubectl::{Kubectl, Sink};
 use crate::args::{Format, Options};
 
 pub const COMMAND_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Fleet {
-    pub api: Api,
+    pub api: ApiProxy,
     pub options: Options,
     kubectl: Kubectl,
 }
@@ -31,7 +31,7 @@ pub struct Member {
 impl Fleet {
     pub async fn connect(mut options: Options, writes: &[Method]) -> Result<Self> {
         let kubectl = Kubectl { flags: std::mem::take(&mut options.kubectl_flags) };
-        Ok(Self { api: Api::connect(&kubectl, writes).await?, options, kubectl })
+        Ok(Self { api: ApiProxy::connect(&kubectl, writes).await?, options, kubectl })
     }
 
     pub fn wants_json(&self) -> bool {
@@ -81,22 +81,22 @@ impl Fleet {
     }
 
     /// Runs `bilgepump COMMAND` in the agent's pod.
-    pub async fn ask(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
+    pub async fn ask(&self, agent: &Agent, command: &[&str]) -> Result<ExecResult> {
         self.ask_within(agent, command, self.options.timeout.unwrap_or(COMMAND_TIMEOUT)).await
     }
 
     /// The same, with a limit that suits one of many nodes.
-    pub async fn ask_within(&self, agent: &Agent, command: &[&str], limit: Duration) -> Result<Answer> {
+    pub async fn ask_within(&self, agent: &Agent, command: &[&str], limit: Duration) -> Result<ExecResult> {
         agent.exec(&self.kubectl, command, Sink::Kept, Some(limit)).await
     }
 
     /// The same, in the form that `--output` names. Text comes with a receipt.
-    pub async fn ask_as_wanted(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
+    pub async fn ask_as_wanted(&self, agent: &Agent, command: &[&str]) -> Result<ExecResult> {
         self.ask(agent, &[command, &[if self.wants_json() { "--output=json" } else { RECEIPT }]].concat()).await
     }
 
     /// Runs a command that may take any time, and prints its output as it comes.
-    pub async fn print(&self, agent: &Agent, command: &[&str]) -> Result<Answer> {
+    pub async fn print(&self, agent: &Agent, command: &[&str]) -> Result<ExecResult> {
         let answer = agent.exec(&self.kubectl, command, Sink::Printed, self.options.timeout).await;
         answer.with_context(|| format!("on {}", agent.node))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use tokio::sync::Semaphore;
 
-use crate::cluster::{Agent, AgentError, Answer, ApiError, Fleet, RECEIPT, is_forbidden};
+use crate::cluster::{Agent, AgentError, ApiError, ExecResult, Fleet, RECEIPT, is_forbidden};
 use crate::text::causes;
 
 /// Each takes a descriptor, and macOS gives a process 256.
@@ -74,7 +74,7 @@ impl<'a> Scraper<'a> {
     }
 
     /// Runs a command in one of many agents.
-    pub async fn exec(&self, agent: &Agent, command: &[&str], limit: Duration) -> Result<Answer> {
+    pub async fn exec(&self, agent: &Agent, command: &[&str], limit: Duration) -> Result<ExecResult> {
         let _turn = self.execs.acquire().await?;
         if let Some(right) = self.missing_right.get() {
             bail!(ApiError::Forbidden(right.clone()));

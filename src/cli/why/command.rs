@@ -30,7 +30,7 @@ struct Document<'a> {
     /// Whether the whole runtime and the whole journal were read.
     complete: bool,
     /// Those that are here, and then those that went. The newest is first.
-    pods: Vec<Answer>,
+    pods: Vec<PodReport>,
     problems: &'a [String],
     /// The UID of the pod that `logs` means by the name.
     #[serde(skip)]
@@ -38,7 +38,7 @@ struct Document<'a> {
 }
 
 #[derive(Serialize)]
-struct Answer {
+struct PodReport {
     pod: String,
     uid: PodUid,
     here: Option<Held>,
@@ -90,8 +90,8 @@ fn answers(
     journal: &[PodHistory],
     folder: &LogFolder,
     config: &Config,
-) -> Vec<Answer> {
-    let from_journal = |pod: &PodHistory| Answer {
+) -> Vec<PodReport> {
+    let from_journal = |pod: &PodHistory| PodReport {
         pod: pod.name().to_owned(),
         uid: pod.uid.clone(),
         here: None,
@@ -99,7 +99,7 @@ fn answers(
         superseded: Superseded::of(pod),
         logs: pod.last_attempts().into_iter().map(|container| LogState::of(pod, container, folder)).collect(),
     };
-    let mut answers: Vec<Answer> = journal.iter().rev().map(from_journal).collect();
+    let mut answers: Vec<PodReport> = journal.iter().rev().map(from_journal).collect();
     let Some(pass) = pass else { return answers };
 
     let api = pass.evidence.proof.api_pods(pass.evidence.now);
@@ -110,10 +110,10 @@ fn answers(
     for verdict in held {
         let (uid, here) = (verdict.pod.name.uid.clone(), Some(Held::of(verdict, pass, config)));
         let answer = match answers.iter().position(|answer| answer.uid == uid) {
-            Some(position) => Answer { here, ..answers.remove(position) },
+            Some(position) => PodReport { here, ..answers.remove(position) },
             None => {
                 let pod = verdict.pod.name.name.to_string();
-                Answer { pod, uid, here, removed: None, superseded: None, logs: Vec::new() }
+                PodReport { pod, uid, here, removed: None, superseded: None, logs: Vec::new() }
             }
         };
         answers.insert(0, answer);

@@ -31,13 +31,13 @@ impl Budget {
 
 /// What some records take of each budget.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Cost {
+pub struct Footprint {
     pub bytes: Bytes,
     pub memory: u64,
     pub finished_pods: u64,
 }
 
-impl Cost {
+impl Footprint {
     pub fn new(records: &Pod, is_finished_pod: bool, memory: MemoryCost) -> Self {
         Self { bytes: records.bytes(), memory: memory.of_pod(records), finished_pods: is_finished_pod.into() }
     }
@@ -61,20 +61,20 @@ impl Cost {
 #[derive(Default)]
 pub struct Usage {
     /// A list's is its measured size, which is more than its namespaces' if it could not be read whole.
-    pub total: Cost,
-    namespaces: HashMap<Interned, Cost>,
+    pub total: Footprint,
+    namespaces: HashMap<Interned, Footprint>,
 }
 
 impl Usage {
-    pub fn add(&mut self, namespace: &Interned, cost: Cost) {
+    pub fn add(&mut self, namespace: &Interned, cost: Footprint) {
         self.change(namespace, cost, u64::saturating_add);
     }
 
-    pub fn subtract(&mut self, namespace: &Interned, cost: Cost) {
+    pub fn subtract(&mut self, namespace: &Interned, cost: Footprint) {
         self.change(namespace, cost, u64::saturating_sub);
     }
 
-    fn change(&mut self, namespace: &Interned, cost: Cost, by: fn(u64, u64) -> u64) {
+    fn change(&mut self, namespace: &Interned, cost: Footprint, by: fn(u64, u64) -> u64) {
         self.total.combine(cost, by);
         self.namespaces.entry(namespace.clone()).or_default().combine(cost, by);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use internment::ArcIntern;
 use jiff::Timestamp;
 
-use super::budget::Cost;
+use super::budget::Footprint;
 use super::decided_by::DecidedBy;
 use super::verdict::{Decision, Reason, Terms, Verdict};
 use crate::contract::{Evidence, Finished, Ground, PodRetention, Removable, has_ended_for, rule_on};
@@ -60,8 +60,8 @@ impl Candidate {
     }
 
     /// What its removal would free.
-    pub fn cost(&self, memory: MemoryCost) -> Cost {
-        Cost::new(self.removable.records(), self.removable.finished().is_some(), memory)
+    pub fn cost(&self, memory: MemoryCost) -> Footprint {
+        Footprint::new(self.removable.records(), self.removable.finished().is_some(), memory)
     }
 
     /// What is due, then superseded records, then succeeded pods, failed ones, and those that ask to

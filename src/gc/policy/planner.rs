@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
-use super::budget::{Budget, Cost, Usage};
+use super::budget::{Budget, Footprint, Usage};
 use super::burst::Burst;
 use super::candidate::{Assessment, Candidate, SweepState, assess, newest};
 use super::fair_order::{Need, Offer, fair_order};
@@ -165,7 +165,7 @@ impl<'a> PlanBuilder<'a> {
         for pod in pods {
             let Assessment { verdict, candidates: its_candidates } =
                 assess(pod, newest.contains(&pod.name.uid), evidence, state);
-            usage.add(&pod.name.namespace, Cost::new(pod, verdict.terms.age.is_some(), memory_cost));
+            usage.add(&pod.name.namespace, Footprint::new(pod, verdict.terms.age.is_some(), memory_cost));
             verdicts.push(verdict);
             candidates.extend(its_candidates.into_iter().map(Some));
         }
@@ -174,7 +174,10 @@ impl<'a> PlanBuilder<'a> {
         usage.total.bytes = inventory.bytes();
 
         let burst = proof.api_pods(*now).map(|pods| Burst::expected(inventory, pods, *now)).unwrap_or_default();
-        burst.incoming.iter().for_each(|(namespace, &bytes)| usage.add(namespace, Cost { bytes, ..Cost::default() }));
+        burst
+            .incoming
+            .iter()
+            .for_each(|(namespace, &bytes)| usage.add(namespace, Footprint { bytes, ..Footprint::default() }));
         let watermark = |list: List| if state.pressed[list] { gc.low_watermark } else { gc.high_watermark };
         let mut plan = Plan {
             verdicts,
@@ -204,7 +207,7 @@ impl<'a> PlanBuilder<'a> {
         }
     }
 
-    fn cost(&self, candidate: &Candidate) -> Cost {
+    fn cost(&self, candidate: &Candidate) -> Footprint {
         candidate.cost(self.memory_cost)
     }
 

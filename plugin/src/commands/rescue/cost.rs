@@ -25,7 +25,7 @@ pub enum Loss {
     MayFailItsJob,
 }
 
-pub struct Cost {
+pub struct Consequence {
     pub loss: Loss,
     pub text: String,
     /// Whether its grace period is long.
@@ -77,8 +77,10 @@ impl<'a> Owners<'a> {
     }
 
     /// `pod` is `None` if it is gone from the API.
-    pub fn cost(&self, holder: &Holder, pod: Option<&Pod>) -> Result<Cost, String> {
-        let Some(pod) = pod else { return Ok(Cost::new(Loss::DeletedAlready, "nothing, since it has been deleted")) };
+    pub fn cost(&self, holder: &Holder, pod: Option<&Pod>) -> Result<Consequence, String> {
+        let Some(pod) = pod else {
+            return Ok(Consequence::new(Loss::DeletedAlready, "nothing, since it has been deleted"));
+        };
         let mut cost = match pod.metadata.deletion_timestamp {
             Some(_) => self.of_a_deleted(pod),
             None if holder.has_keep_rule => return Err("a keep rule covers it".into()),
@@ -94,7 +96,7 @@ impl<'a> Owners<'a> {
     }
 
     /// Kubelet would report how it has really ended. Without its records it ends with 137.
-    fn of_a_deleted(&self, pod: &Pod) -> Cost {
+    fn of_a_deleted(&self, pod: &Pod) -> Consequence {
         let is_uncounted = !pod.has_finished() && pod.metadata.finalizers.iter().any(|it| it == UNCOUNTED);
         let danger = pod.metadata.owner().filter(|_| is_uncounted).and_then(|owner| {
             let why = match self.jobs.get(&*owner.uid)?.as_ref().map(|job| (job, job.failure_of(pod))) {
@@ -107,12 +109,12 @@ impl<'a> Owners<'a> {
             Some(format!("it is being deleted, but giving it up may fail Job {}: {why}", owner.name))
         });
         match danger {
-            Some(text) => Cost::new(Loss::MayFailItsJob, &text),
-            None => Cost::new(Loss::DeletedAlready, "nothing, since it is being deleted"),
+            Some(text) => Consequence::new(Loss::MayFailItsJob, &text),
+            None => Consequence::new(Loss::DeletedAlready, "nothing, since it is being deleted"),
         }
     }
 
-    fn of_evicting(&self, pod: &Pod) -> Result<Cost, String> {
+    fn of_evicting(&self, pod: &Pod) -> Result<Consequence, String> {
         let mut cost = self.to_its_owner(pod)?;
         let budgets = self.budgets.get(&*pod.metadata.namespace).ok_or("its PodDisruptionBudgets are not known")?;
         let budgets = budgets.as_ref().map_err(|why| format!("a PodDisruptionBudget may protect it: {why}"))?;
@@ -127,38 +129,44 @@ impl<'a> Owners<'a> {
         Ok(cost)
     }
 
-    fn to_its_owner(&self, pod: &Pod) -> Result<Cost, String> {
+    fn to_its_owner(&self, pod: &Pod) -> Result<Consequence, String> {
         let Some(owner) = pod.metadata.owner().filter(|owner| owner.controller == Some(true)) else {
-            return Ok(Cost::new(Loss::NotReplaced, "it is deleted, and nothing replaces it"));
+            return Ok(Consequence::new(Loss::NotReplaced, "it is deleted, and nothing replaces it"));
         };
         let of = format!("{} {}", owner.kind, owner.name);
         match &*owner.kind {
             "DaemonSet" => Err(format!("{of} would put it back")),
             _ if pod.passes_a_cordon() => Err(format!("a cordon would not keep {of} from putting another here")),
             "Job" => self.to_a_job(pod, &owner.uid, of),
-            kind if REPLACING.contains(&kind) => Ok(Cost::new(Loss::Replaced, &format!("{of} replaces it"))),
-            _ => Ok(Cost::new(Loss::NotReplaced, &format!("it is deleted, and {of} decides whether to try again"))),
+            kind if REPLACING.contains(&kind) => Ok(Consequence::new(Loss::Replaced, &format!("{of} replaces it"))),
+            _ => Ok(Consequence::new(
+                Loss::NotReplaced,
+                &format!("it is deleted, and {of} decides whether to try again"),
+            )),
         }
     }
 
-    fn to_a_job(&self, pod: &Pod, uid: &str, of: String) -> Result<Cost, String> {
+    fn to_a_job(&self, pod: &Pod, uid: &str, of: String) -> Result<Consequence, String> {
         let may_fail = |why: &str| format!("its loss may fail {of}: {why}");
         let job =
             self.jobs.get(uid).ok_or_else(|| may_fail("it is not known"))?.as_ref().map_err(|why| may_fail(why))?;
         let left = job.retries_left(self.pods, self.holders).unwrap_or(0);
         let text = match job.failure_of(pod).map_err(may_fail)? {
             Failure::Ignored => {
-                return Ok(Cost::new(Loss::Replaced, &format!("{of} replaces it, and counts no failure")));
+                return Ok(Consequence::new(Loss::Replaced, &format!("{of} replaces it, and counts no failure")));
             }
             Failure::Counted => format!("a retry of {of}, which has {left} left"),
             Failure::CountedForItsIndex { left } => format!("a retry of its index of {of}, which has {left} left"),
         };
         let why_no_more = format!("its loss would fail {of}, whose backoffLimit has no retry left for it");
-        Ok(Cost { allowances: vec![Allowance { of, pods: left, why_no_more }], ..Cost::new(Loss::Replaced, &text) })
+        Ok(Consequence {
+            allowances: vec![Allowance { of, pods: left, why_no_more }],
+            ..Consequence::new(Loss::Replaced, &text)
+        })
     }
 }
 
-impl Cost {
+impl Consequence {
     fn new(loss: Loss, text: &str) -> Self {
         Self { loss, text: text.into(), is_slow: false, allowances: Vec::new() }
     }

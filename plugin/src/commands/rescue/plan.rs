@@ -8,7 +8,7 @@ use bilgepump_common::give_up::{Holder, Outlook, Stage, needed};
 use bilgepump_common::lists::Bytes;
 use serde::Serialize;
 
-use super::cost::{Cost, Loss, Owners};
+use super::cost::{Consequence, Loss, Owners};
 use crate::cluster::{Fleet, Metadata, Pod};
 use crate::output;
 use crate::text::{causes, count, size};
@@ -43,7 +43,7 @@ pub enum Plan {
 struct Candidate<'a> {
     holder: &'a Holder,
     pod: Option<&'a Pod>,
-    cost: Result<Cost, String>,
+    cost: Result<Consequence, String>,
 }
 
 /// The node is over the cap for a reason that no plan so far has allowed for.
@@ -108,7 +108,7 @@ pub async fn plan(
 fn within_allowances(candidates: &[Candidate<'_>]) -> (Vec<PlannedPod>, Vec<PlannedPod>) {
     let (mut allowed, mut refused, mut taken) = (Vec::new(), Vec::new(), HashMap::<(&str, &str), u64>::new());
     for candidate @ Candidate { holder, cost, .. } in candidates {
-        let Cost { text, allowances, .. } = match cost {
+        let Consequence { text, allowances, .. } = match cost {
             Ok(cost) => cost,
             Err(why) => {
                 refused.push(candidate.planned(why));

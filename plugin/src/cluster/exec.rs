@@ -13,7 +13,7 @@ use super::refusal::missing_right;
 use crate::output::say;
 
 pub const RECEIPT: &str = "--receipt";
-const KUBECTL_S_LAST_WORD: &str = "command terminated with exit code";
+const EXIT_LINE: &str = "command terminated with exit code";
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -25,19 +25,19 @@ pub enum AgentError {
 }
 
 /// What a command said that ran to its end, fell short, or was cut off.
-pub struct Answer {
+pub struct ExecResult {
     node: String,
     pub stdout: String,
     warnings: Vec<String>,
     errors: Vec<String>,
 }
 
-impl Answer {
+impl ExecResult {
     pub(super) fn read(node: &str, output: Output, wants_receipt: bool) -> Result<Self> {
         let Output { code, stdout, stdout_bytes, stderr } = output;
         let (mut warnings, mut errors, mut receipt, mut ran) = (Vec::new(), Vec::new(), None, code == Some(0));
         for line in stderr.lines().filter(|line| !line.is_empty()) {
-            if line.starts_with(KUBECTL_S_LAST_WORD) {
+            if line.starts_with(EXIT_LINE) {
                 ran = true;
             } else if let Some(stated) = Receipt::parse(line) {
                 receipt = Some(stated);
