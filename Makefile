@@ -77,7 +77,7 @@ test-guest:
 lint:
 	tests/rig/install all
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --all-targets --all-features -- --deny warnings
 	shellcheck $(SCRIPTS)
 	$(WITH_TOOLS) actionlint .github/workflows/*
 	$(WITH_TOOLS) cargo deny --locked check licenses bans sources
@@ -92,7 +92,7 @@ bench: $(if $(PARTS),,bench-week)
 	BILGEPUMP=$(CURDIR)/target/static/bilgepump cargo $(AS_ROOT) bench --locked --bench bench -- $(PARTS)
 
 bench-week:
-	cargo bench --locked --bench week
+	cargo bench --locked --features replay --bench week
 
 manifest:
 	$(WITH_TOOLS) helm template bilgepump deploy/chart --namespace kube-system --skip-tests >deploy/bilgepump.yaml

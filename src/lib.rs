@@ -27,7 +27,7 @@ mod pin;
 use bilgepump_common::text;
 
 pub use cli::main;
-#[doc(hidden)]
+#[cfg(feature = "replay")]
 pub use {
     config::{Config, Gc, Rule},
     gc::policy::{SweepState, fixture, plan},

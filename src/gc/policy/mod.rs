@@ -7,6 +7,7 @@ mod decided_by;
 mod fair_order;
 #[cfg(test)]
 mod fairness_properties;
+#[cfg(any(test, feature = "replay"))]
 pub mod fixture;
 #[cfg(test)]
 mod give_up_properties;

@@ -46,7 +46,7 @@ fn sources() -> Sources {
                 walk(&path, &format!("{prefix}{name}::"), found);
             } else if path.ends_with("README.md") {
                 continue;
-            } else if !declarations.replace("pub mod", "mod").contains(&format!("#[cfg(test)]\nmod {name};")) {
+            } else if !declarations.replace("pub mod", "mod").contains(&format!(")]\nmod {name};")) {
                 let text = std::fs::read_to_string(&path).unwrap();
                 let lines = text.split("#[cfg(test)]\nmod tests").next().unwrap().lines();
                 let code: Vec<&str> = lines.filter(|line| !line.trim_start().starts_with("//")).collect();
