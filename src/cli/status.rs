@@ -1,6 +1,6 @@
 //! `status`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -14,7 +14,7 @@ use crate::cluster::PodLister;
 use crate::config::{Config, Pause, ProofMode};
 use crate::cri::Identity;
 use crate::gc::policy::{Decision, Reason, Shortfall};
-use crate::gc::{Collector, Pass, Relist, planned_by_namespace};
+use crate::gc::{Collector, Pass, Progress, planned_by_namespace};
 use crate::model::{Bytes, CAP, ContainerState, Keep, List, Measure, PerList, SandboxState, Share};
 use crate::node::{Access, KubeletListing, NodeName};
 use crate::pin::{self, Pinner, Role, State};
@@ -100,11 +100,8 @@ impl MemoryStatus {
 pub async fn run(config: &Config, access: Access, out: &mut Out) -> Result<Shortcomings> {
     let pin = Pinner::new(Role::Observer).reconcile(config, config.pin.cpus.as_ref()).await;
     let mut pods = PodLister::new(access.connector(&config.kubelet));
-    let pass = match Collector::new(access.clone())
-        .only_measuring()
-        .pass(config, &mut pods, Relist::Always, HashSet::new())
-        .await
-    {
+    let progress = Progress { only_measures: true, ..Progress::default() };
+    let pass = match Collector::new(access.clone()).pass(config, &mut pods, progress).await {
         Ok(pass) => pass,
         // A host can have an etcd and no runtime.
         Err(error) if pin.state != State::Off => {

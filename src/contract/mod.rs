@@ -42,4 +42,4 @@ pub use proof::{ConsistentList, Proof, Snapshot};
 pub use recheck::{Present, Rechecked, recheck};
 pub use retention::{Decider, PodRetention, least_min_age, pod_retention};
 pub use ruling::{Evidence, Ground, Removable, has_ended_for, rule_on};
-pub use runtime::wrong_runtime;
+pub use runtime::{RuntimeCheck, wrong_runtime};

@@ -1,7 +1,8 @@
 //! Clause 11: nothing goes from a runtime that is not kubelet's.
 
+use super::proof::Proof;
 use crate::cri::{Filter, Runtime};
-use crate::model::{ApiPods, Inventory, PodUid, Sandbox};
+use crate::model::{ApiPods, Inventory, Now, PodUid, Sandbox};
 use crate::text::count;
 
 const PODS_ASKED_FOR: usize = 5;
@@ -26,4 +27,26 @@ pub async fn wrong_runtime(runtime: &Runtime, inventory: &Inventory, pods: &ApiP
         runtime.identity(),
         count(running.len(), "pod")
     ))
+}
+
+/// Once a runtime has been found wrong, only the API server's word clears it.
+#[derive(Default)]
+pub struct RuntimeCheck {
+    wrong: Option<String>,
+}
+
+impl RuntimeCheck {
+    /// Why nothing may go from this runtime, if that is so. Under runtime proof, the operator vouches for it.
+    pub async fn objection(
+        &mut self,
+        runtime: &Runtime,
+        inventory: &Inventory,
+        proof: &Proof,
+        now: Now,
+    ) -> Option<String> {
+        if let Some(pods) = proof.api_pods(now) {
+            self.wrong = wrong_runtime(runtime, inventory, pods).await;
+        }
+        self.wrong.clone().filter(|_| !matches!(proof, Proof::Runtime { .. }))
+    }
 }

@@ -17,9 +17,9 @@ use crate::cluster::{Activity, PodSource, PodWatcher};
 use crate::config::{Config, ProofMode};
 use crate::gc::logs::LastPass;
 use crate::gc::sweep::Sweeper;
-use crate::gc::{Collector, Pass, Relist};
-use crate::model::{Keep, OwnPod};
-use crate::node::{Access, KubeletListing, own_pod};
+use crate::gc::{Collector, Pass, Progress, Relist, WrongRuntime};
+use crate::model::{Keep, OwnPod, PerList};
+use crate::node::{Access, KubeletListing, OWN_POD};
 use crate::text::causes;
 
 /// How long the pods in flight get to finish when the daemon stops.
@@ -31,6 +31,8 @@ pub struct Collection {
     collector: Collector,
     pods: PodWatcher,
     sweeper: Sweeper,
+    /// As in the last plan.
+    pressed: PerList<bool>,
     report: Reporter,
     /// For the loop that deletes logs.
     last_pass: watch::Sender<Option<LastPass>>,
@@ -53,6 +55,7 @@ impl Collection {
             access,
             pods: PodWatcher::default(),
             sweeper: Sweeper::default(),
+            pressed: PerList::default(),
             report,
             last_pass,
             activity: Activity::default(),
@@ -91,8 +94,7 @@ impl Collection {
     async fn give_way_to(&mut self, turn: Turn) {
         self.sweeper.cancel();
         self.report.follow(&mut self.sweeper).await;
-        let access = &self.access;
-        Box::pin(self.collector.lend(access.clone(), async |collector| turn.take(collector, access).await)).await;
+        Box::pin(turn.take(&mut self.collector, &self.access)).await;
     }
 
     pub async fn finish(&mut self) {
@@ -123,7 +125,7 @@ impl Collection {
 
     async fn pass(&mut self, relist: Relist, config: &Config) -> Event {
         // In a pod the watch also brings orders.
-        match (config.gc.enabled && config.gc.proof == ProofMode::Api) || own_pod().is_some() {
+        match (config.gc.enabled && config.gc.proof == ProofMode::Api) || OWN_POD.is_some() {
             true => self.pods.start(self.access.connector(&config.kubelet), config.gc.label_keys()),
             false => self.pods.stop(),
         }
@@ -131,7 +133,13 @@ impl Collection {
         // The first list may come after the pass has looked for it, so this is asked before.
         let (began, was_starting) = (Instant::now(), self.pods.is_starting());
         let pass = {
-            let mut pass = pin!(self.collector.pass(config, &mut self.pods, relist, self.sweeper.backing_off()));
+            let progress = Progress {
+                relist,
+                pressed: self.pressed,
+                backing_off: self.sweeper.backing_off(),
+                ..Progress::default()
+            };
+            let mut pass = pin!(self.collector.pass(config, &mut self.pods, progress));
             // The sweep goes on meanwhile.
             tokio::select! {
                 pass = &mut pass => pass,
@@ -145,7 +153,7 @@ impl Collection {
                 Event::Passed(findings)
             }
             Err(error) => {
-                if self.collector.has_wrong_runtime() {
+                if error.is::<WrongRuntime>() {
                     self.sweeper.cancel();
                     self.last_pass.send_replace(None);
                 }
@@ -156,6 +164,7 @@ impl Collection {
     }
 
     fn act(&mut self, pass: &Pass, config: &Config, took: Duration, awaits_proof: bool) {
+        self.pressed = pass.plan.pressed;
         self.last_pass.send_replace(Some(LastPass::new(pass, self.pods.current())));
         let missing = pass.kept_for(Keep::UnconfirmedDeletion);
         let listing = self.pods.confirm_deletions(&pass.inventory, missing, pass.under_pressure());

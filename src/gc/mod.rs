@@ -13,5 +13,5 @@ mod tenant_events;
 
 pub use metrics::CollectionMetrics;
 pub use namespace_metrics::planned_by_namespace;
-pub use pass::{Collector, Pass, Relist, gather_proof};
+pub use pass::{Collector, Pass, Progress, Relist, WrongRuntime, gather_proof};
 pub use tenant_events::{EventQueue, PendingEvent, early_causes, post_events, post_given_up};

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::mem::swap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -13,29 +12,45 @@ use super::sweep::{Notes, Sweeper, SweptNode};
 use crate::clock;
 use crate::cluster::PodSource;
 use crate::config::{Config, ProofMode};
-use crate::contract::{Evidence, Proof, can_be_given_up, wrong_runtime};
+use crate::contract::{Evidence, Proof, RuntimeCheck, can_be_given_up};
 use crate::cri::Runtime;
 use crate::host::{Host, boot_time};
 use crate::inventory::{Depth, Lister};
 use crate::model::{Bytes, Inventory, Keep, PerList, PodUid};
-use crate::node::{Access, KubeletListing, ListingWatcher, Locator, NodeName, own_pod};
+use crate::node::{Access, KubeletListing, ListingWatcher, Locator, NodeName, OWN_POD};
 use crate::text::causes;
 
+/// What one pass has learnt of the node, and the next need not ask again. It holds nothing that settings decide, so the
+/// daemon and the orders that it obeys share one.
 pub struct Collector {
     node: NodeName,
     locator: Locator,
-    wrong_runtime: Option<String>,
+    runtime_check: RuntimeCheck,
     lister: Lister,
     kubelet: ListingWatcher,
-    pressed: PerList<bool>,
-    own_pod: Option<PodUid>,
+}
+
+/// What a pass is told by the sweep that it is a part of.
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub relist: Relist,
+    /// Set by a caller that removes nothing, and so is better served by a quick refusal than by a part of a huge list.
+    pub only_measures: bool,
+    /// As in the last plan.
+    pub pressed: PerList<bool>,
+    pub backing_off: HashSet<PodUid>,
     /// The pods that a person has named under clause 12.
     pub named: HashSet<PodUid>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongRuntime(String);
+
 /// Whether a pass reads the lists again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Relist {
+    #[default]
     Always,
     IfChanged,
 }
@@ -63,75 +78,31 @@ impl Collector {
             node: NodeName::new(access.clone()),
             kubelet: ListingWatcher::new(access),
             locator: Locator::default(),
-            wrong_runtime: None,
+            runtime_check: RuntimeCheck::default(),
             lister: Lister::default(),
-            pressed: PerList::default(),
-            own_pod: own_pod(),
-            named: HashSet::new(),
         }
     }
 
-    /// Runs an order's `sweep` on this one's inventory, so that the agent holds only one. The order has its own settings,
-    /// so the two share nothing else but kubelet's word.
-    pub async fn lend<T>(&mut self, access: Access, sweep: impl AsyncFnOnce(&mut Self) -> T) -> T {
-        let mut borrower = Self::new(access);
-        let mut swap = |borrower: &mut Self| {
-            swap(&mut self.lister, &mut borrower.lister);
-            swap(&mut self.kubelet, &mut borrower.kubelet);
-        };
-        swap(&mut borrower);
-        let swept = sweep(&mut borrower).await;
-        swap(&mut borrower);
-        swept
-    }
-
-    /// For a caller that removes nothing, and so is better served by a quick refusal than by a part of a huge list.
-    pub fn only_measuring(mut self) -> Self {
-        self.lister.only_measures = true;
-        self
-    }
-
     /// Changes nothing, in the runtime or on disk.
-    pub async fn pass(
-        &mut self,
-        config: &Config,
-        pods: &mut impl PodSource,
-        relist: Relist,
-        backing_off: HashSet<PodUid>,
-    ) -> Result<Pass> {
+    pub async fn pass(&mut self, config: &Config, pods: &mut impl PodSource, progress: Progress) -> Result<Pass> {
         let runtime = self.locator.connect(config).await?.keeping_labels(config.gc.label_keys());
-        if relist == Relist::IfChanged
+        if progress.relist == Relist::IfChanged
             && let Some(inventory) = self.lister.unchanged(&runtime).await
         {
             let proof = gather_proof(config, pods, &inventory).await;
-            return Ok(Pass { reused: true, ..self.decide(config, runtime, inventory, proof, backing_off).await? });
+            return Ok(Pass { reused: true, ..self.decide(config, runtime, inventory, proof, progress).await? });
         }
 
         let depth = if config.gc.proof == ProofMode::Api { Depth::ExitsUnlessOverCap } else { Depth::Exits };
         let unhinted = pods.snapshot().is_none();
+        self.lister.only_measures = progress.only_measures;
         let mut inventory = self.lister.take(&runtime, depth, || pods.known_pods()).await?;
         let mut proof = gather_proof(config, pods, &inventory).await;
         if unhinted && self.lister.wants_hints() && pods.snapshot().is_some() {
             inventory = self.lister.take(&runtime, depth, || pods.known_pods()).await?;
             proof = gather_proof(config, pods, &inventory).await;
         }
-        self.decide(config, runtime, inventory, proof, backing_off).await
-    }
-
-    pub fn has_wrong_runtime(&self) -> bool {
-        self.wrong_runtime.is_some()
-    }
-
-    /// Once a runtime has been found wrong, only the API server's word clears it.
-    async fn check_runtime(&mut self, runtime: &Runtime, inventory: &Inventory, proof: &Proof) -> Result<()> {
-        match proof.api_pods(clock::now()) {
-            Some(pods) => self.wrong_runtime = wrong_runtime(runtime, inventory, pods).await,
-            None if matches!(proof, Proof::Runtime { .. }) => self.wrong_runtime = None,
-            None => {}
-        }
-        let Some(why) = self.wrong_runtime.clone() else { return Ok(()) };
-        self.locator.forget();
-        bail!(why)
+        self.decide(config, runtime, inventory, proof, progress).await
     }
 
     async fn decide(
@@ -140,26 +111,28 @@ impl Collector {
         runtime: Runtime,
         inventory: Arc<Inventory>,
         proof: Result<Proof, String>,
-        backing_off: HashSet<PodUid>,
+        Progress { pressed, backing_off, named, .. }: Progress,
     ) -> Result<Pass> {
         let node = self.node.get(&config.kubelet).await;
         let (no_proof, proof) = (proof.as_ref().err().cloned(), proof.unwrap_or(Proof::NONE));
-        self.check_runtime(&runtime, &inventory, &proof).await?;
+        if let Some(why) = self.runtime_check.objection(&runtime, &inventory, &proof, clock::now()).await {
+            self.locator.forget();
+            bail!(WrongRuntime(why));
+        }
         let (listing, notes) = (self.kubelet.look(&inventory, config).await, Notes::new(config));
-        let (removal_deletes_logs, own_pod) = (runtime.removal_deletes_logs(), self.own_pod.clone());
+        let (removal_deletes_logs, own_pod) = (runtime.removal_deletes_logs(), OWN_POD.clone());
         let evidence = Evidence { proof, gc: config.gc.clone(), removal_deletes_logs, own_pod, now: clock::now() };
-        let named = self.named.iter().filter_map(|uid| inventory.pods.get(uid));
+        let named = named.iter().filter_map(|uid| inventory.pods.get(uid));
         let given = SweepState {
             memory_cost: runtime.memory_cost(),
             node_memory: Host::real().memory().map(|memory| memory.total),
-            pressed: self.pressed,
+            pressed,
             half_removed: notes.half_removed(&inventory),
             backing_off,
             outside_batch: listing.outside_batch(&inventory),
             to_be_given_up: named.filter(|pod| can_be_given_up(pod, &evidence)).map(|pod| pod.bytes()).sum(),
         };
         let plan = plan(&inventory, &evidence, &given);
-        self.pressed = plan.pressed;
         let outlook = outlook(&plan, &inventory, &evidence);
         let shortfall = Shortfall::of(&plan, &outlook, &inventory, &evidence);
         Ok(Pass {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -32,7 +32,7 @@ impl Access {
     pub async fn open(&self, overrides: &config::Kubelet) -> Result<Api> {
         let access = self.clone();
         self.with_credentials(overrides, move |config, certificate, kubelet| {
-            Api::new(&config, certificate, access.node_name(kubelet)?, own_pod())
+            Api::new(&config, certificate, access.node_name(kubelet)?, OWN_POD.clone())
         })
         .await
     }
@@ -125,9 +125,8 @@ impl Access {
 }
 
 /// The pod in which this process runs, if it has been told.
-pub fn own_pod() -> Option<PodUid> {
-    std::env::var(POD_UID_VARIABLE).ok().filter(|uid| !uid.is_empty()).map(Into::into)
-}
+pub static OWN_POD: LazyLock<Option<PodUid>> =
+    LazyLock::new(|| std::env::var(POD_UID_VARIABLE).ok().filter(|uid| !uid.is_empty()).map(Into::into));
 
 /// Kubelet gives every pod this variable.
 pub fn in_a_pod() -> bool {

@@ -9,7 +9,7 @@ mod name;
 mod runtime;
 mod static_pods;
 
-pub use access::{Access, in_a_pod, own_pod};
+pub use access::{Access, OWN_POD, in_a_pod};
 pub use host_process::{Trust, host_processes};
 pub use kubelet::{find_kubelet, refresh_kubelet};
 pub use kubelet_listing::{KubeletListing, ListingWatcher};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::access::own_pod;
+use super::access::OWN_POD;
 use super::kubelet::find_kubelet;
 use crate::config::{Config, Limits};
 use crate::cri::{Filter, Runtime};
@@ -47,8 +47,8 @@ impl Locator {
         }
         let runtime = if let Some(socket) = named {
             Runtime::connect(socket, limits).await?
-        } else if let Some(pod) = own_pod() {
-            the_one_that_runs(&pod, limits).await?
+        } else if let Some(pod) = &*OWN_POD {
+            the_one_that_runs(pod, limits).await?
         } else if let Some(socket) = find_kubelet(&Host::real(), &config.kubelet).runtime_endpoint() {
             kubelets(&socket, limits).await?
         } else {

@@ -1,6 +1,5 @@
 //! Asks both the runtime and the journal, and answers from whichever has the pod.
 
-use std::collections::HashSet;
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -16,7 +15,7 @@ use crate::cli::pod_name::{PodArgs, Subject};
 use crate::cluster::PodLister;
 use crate::config::{Config, Pause};
 use crate::gc::journal::{Journal, PodHistory};
-use crate::gc::{Collector, Pass, Relist};
+use crate::gc::{Collector, Pass, Progress};
 use crate::model::{Pod, PodUid, runs_of};
 use crate::node::{Access, NodeName};
 use crate::text::{causes, count, printable};
@@ -51,7 +50,7 @@ pub async fn run(config: &Config, access: Access, pod: &PodArgs, out: &mut Out) 
     let subject = &pod.subject()?;
     let node = NodeName::new(access.clone()).get(&config.kubelet).await;
     let mut api = PodLister::new(access.connector(&config.kubelet));
-    let pass = Collector::new(access).pass(config, &mut api, Relist::Always, HashSet::new()).await;
+    let pass = Collector::new(access).pass(config, &mut api, Progress::default()).await;
     // In this order, a pod that goes meanwhile is in the journal by the time that is read.
     let history = Journal::new(config).read(|entry| subject.has(entry));
 

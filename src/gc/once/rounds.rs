@@ -1,5 +1,6 @@
 //! Passes and their removals, until nothing more is due.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
@@ -11,9 +12,9 @@ use crate::config::{Config, Sources, removes_more};
 use crate::cri::ErrorKind;
 use crate::gc::policy::Reason;
 use crate::gc::sweep::{End, Outcome, Sweeper};
-use crate::gc::{Collector, EventQueue, Pass, Relist};
+use crate::gc::{Collector, EventQueue, Pass, Progress};
 use crate::interrupt::Interrupt;
-use crate::model::Bytes;
+use crate::model::{Bytes, PodUid};
 use crate::text::{causes, count};
 
 /// A long sweep stops to look again this often, well before its proof runs out.
@@ -38,6 +39,7 @@ pub struct Rounds<'a> {
     pods: PodLister,
     sweeper: Sweeper,
     timeouts_in_a_row: usize,
+    pub named: HashSet<PodUid>,
     pub tally: Tally,
     pub events: EventQueue,
     /// The lists' sizes at the last look, less what has gone since.
@@ -54,8 +56,21 @@ impl<'a> Rounds<'a> {
         pods: PodLister,
         left: Bytes,
     ) -> Self {
-        let (sweeper, tally, events) = Default::default();
-        Self { sources, config, interrupt, bar, collector, pods, sweeper, timeouts_in_a_row: 0, tally, events, left }
+        let (sweeper, named, tally, events) = Default::default();
+        Self {
+            sources,
+            config,
+            interrupt,
+            bar,
+            collector,
+            pods,
+            sweeper,
+            timeouts_in_a_row: 0,
+            named,
+            tally,
+            events,
+            left,
+        }
     }
 
     /// Leaves the last look in `pass`. An error says what cut the sweep short.
@@ -85,9 +100,11 @@ impl<'a> Rounds<'a> {
 
     /// Gives the pods this long, and looks again. That also measures what the sweep has really left.
     pub async fn look_after(&mut self, wait: Duration, pass: &mut Pass) -> Result<(), String> {
+        let (named, backing_off) = (self.named.clone(), self.tally.failed_pods());
+        let progress = Progress { named, backing_off, pressed: pass.plan.pressed, ..Progress::default() };
         let look = async {
             tokio::time::sleep(wait).await;
-            self.collector.pass(self.config, &mut self.pods, Relist::Always, self.tally.failed_pods()).await
+            self.collector.pass(self.config, &mut self.pods, progress).await
         };
         *pass = self.interrupt.unless(look).await.ok_or(INTERRUPTED)?.map_err(|error| causes(error.as_ref()))?;
         self.left = pass.inventory.bytes();

@@ -1,6 +1,5 @@
 //! The settings, the first look, and then the dry run or the rounds.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -12,7 +11,7 @@ use super::rounds::{ABANDONED, Rounds};
 use super::summary::Summary;
 use crate::cluster::PodLister;
 use crate::config::{Config, Pause, ProofMode, Sources};
-use crate::gc::{Collector, Pass, Relist, post_events, post_given_up};
+use crate::gc::{Collector, Pass, Progress, post_events, post_given_up};
 use crate::interrupt::Interrupt;
 use crate::logging::Reminder;
 use crate::node::Access;
@@ -54,14 +53,14 @@ pub async fn sweep_once(
     let connector = access.connector(&config.kubelet);
     let mut pods = PodLister::new(connector.clone());
     // The safe removals depend on what the named pods will free. So a pod whose UID is not given takes a second look.
-    collector.named = give_up.iter().filter(|name| !name.contains('/')).map(|uid| uid.as_str().into()).collect();
-    let look = collector.pass(&config, &mut pods, Relist::Always, HashSet::new());
-    let mut pass = interrupt.unless(look).await.ok_or_else(untouched)??;
+    let by_uid = give_up.iter().filter(|name| !name.contains('/')).map(|uid| uid.as_str().into()).collect();
+    let mut progress = Progress { named: by_uid, ..Progress::default() };
+    let mut pass =
+        interrupt.unless(collector.pass(&config, &mut pods, progress.clone())).await.ok_or_else(untouched)??;
     let named = find(give_up, &pass)?;
-    if named != collector.named {
-        collector.named = named.clone();
-        let look = collector.pass(&config, &mut pods, Relist::Always, HashSet::new());
-        pass = interrupt.unless(look).await.ok_or_else(untouched)??;
+    if named != progress.named {
+        progress.named = named.clone();
+        pass = interrupt.unless(collector.pass(&config, &mut pods, progress)).await.ok_or_else(untouched)??;
     }
     let before = Summary::of_dry_run(&pass);
     if config.gc.dry_run {
@@ -79,6 +78,7 @@ pub async fn sweep_once(
 
     bar.set_style(ProgressStyle::with_template("Removing {wide_bar} {pos}/{len} records, {eta} left")?);
     let mut rounds = Rounds::new(sources, &config, &mut interrupt, bar, collector, pods, before.before_bytes);
+    rounds.named = named.clone();
     let cut_short = match named.is_empty() {
         true => rounds.run(&mut pass).await.err(),
         false => finish_deletions(&named, &mut rounds, &mut pass).await.err(),
