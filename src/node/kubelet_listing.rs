@@ -6,6 +6,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::access::Access;
 use crate::cluster::ListingReport;
@@ -17,7 +18,10 @@ use crate::text::causes;
 const RECENT: u64 = 120;
 /// Passes can come every second, and its metrics cost kubelet some work.
 const ASK_AGAIN: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(7);
+/// They can take it seconds, so a pass waits for them only if the last answer is older than this.
+const WAIT_AGAIN: Duration = Duration::from_secs(45);
+
+type Report = Result<ListingReport, String>;
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -54,13 +58,14 @@ impl fmt::Display for KubeletListing {
 
 pub struct ListingWatcher {
     access: Access,
-    asked: Option<(Instant, Result<ListingReport, String>)>,
+    last: Option<(Instant, Report)>,
+    in_flight: Option<AbortOnDropHandle<(Instant, Report)>>,
     heard: Heard,
 }
 
 impl ListingWatcher {
     pub fn new(access: Access) -> Self {
-        Self { access, asked: None, heard: Heard::default() }
+        Self { access, last: None, in_flight: None, heard: Heard::default() }
     }
 
     /// Kubelet is asked only if streaming would make a difference: the Stream calls work, and a list takes several batches.
@@ -68,14 +73,21 @@ impl ListingWatcher {
         if inventory.worst_batches().is_none_or(|batches| batches == inventory.bytes()) {
             return KubeletListing::Fails;
         }
-        let (_, report) = match &mut self.asked {
-            Some(asked) if asked.0.elapsed() < ASK_AGAIN => asked,
-            asked => {
-                let ask = async { self.access.open_kubelet(&config.kubelet).await?.listing().await };
-                let report = async { tokio::time::timeout(PATIENCE, ask).await? }.await;
-                asked.insert((Instant::now(), report.map_err(|error| causes(error.as_ref()))))
-            }
-        };
+        if let Some(answered) = self.in_flight.take_if(|request| request.is_finished()) {
+            self.last = answered.await.ok();
+        }
+        let age = self.last.as_ref().map_or(Duration::MAX, |(at, _)| at.elapsed());
+        if age > ASK_AGAIN && self.in_flight.is_none() {
+            let (access, overrides) = (self.access.clone(), config.kubelet.clone());
+            self.in_flight = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                let report = async { access.open_kubelet(&overrides).await?.listing().await }.await;
+                (Instant::now(), report.map_err(|error| causes(error.as_ref())))
+            })));
+        }
+        if let Some(request) = self.in_flight.take_if(|_| age > WAIT_AGAIN) {
+            self.last = request.await.ok();
+        }
+        let Some((_, report)) = &self.last else { return KubeletListing::Fails };
         self.heard.judge(report, inventory.bytes().over_cap(), Timestamp::now().as_second())
     }
 }
@@ -91,7 +103,7 @@ struct Heard {
 }
 
 impl Heard {
-    fn judge(&mut self, report: &Result<ListingReport, String>, is_over_the_cap: bool, now: i64) -> KubeletListing {
+    fn judge(&mut self, report: &Report, is_over_the_cap: bool, now: i64) -> KubeletListing {
         self.over_the_cap_since = is_over_the_cap.then(|| self.over_the_cap_since.unwrap_or(now));
         let is_recent = |listed_at: i64| now.abs_diff(listed_at) <= RECENT;
         let &ListingReport { has_gate, started_at, listed_at } = match report {
