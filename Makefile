@@ -54,11 +54,11 @@ test-openshift:
 	tests/rig/install all
 	BILGEPUMP_CRIO=1 $(NEXTEST) --ignore-default-filter openshift::
 
-# The tests that concern a runtime, on a real CRI-O.
+# The tests that concern a runtime, on a real CRI-O. Over the cap each one grows to 5 GiB.
 test-crio:
 	$(call NEEDS,crio pinns conmon skopeo)
 	tests/rig/install all
-	BILGEPUMP_CRIO=1 $(NEXTEST) --ignore-default-filter \
+	BILGEPUMP_CRIO=1 $(NEXTEST) --ignore-default-filter --test-threads 3 \
 		runtime::listing::a_real_runtime runtime::simulation:: own_cluster::kubelet:: one_sweep_brings_back \
 		give_up::it_takes long::give_up:: own_cluster::sunk:: long::outages:: deploy::the_daemon_set logs::logs_prints_the_very \
 		own_cluster::pinning::

@@ -27,8 +27,8 @@ fn measured(runtime: &Identity) -> Option<MemoryCost> {
     match release(runtime)? {
         ("containerd", 1, 6) => Some(CONTAINERD_1_6),
         ("containerd", 1, 7) => Some(CONTAINERD_1_7),
-        ("containerd", 2, 1) => Some(CONTAINERD_2),
-        ("cri-o", 1, 34) => Some(CRI_O),
+        ("containerd", 2, 1 | 3) => Some(CONTAINERD_2),
+        ("cri-o", 1, 34 | 36) => Some(CRI_O),
         _ => None,
     }
 }

@@ -16,7 +16,7 @@ use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 
 use crate::args::LogRequest;
-use crate::cluster::{Api, Pod, is_forbidden};
+use crate::cluster::{ApiProxy, Pod, is_forbidden};
 use crate::output::LogOutput;
 use crate::text::causes;
 
@@ -55,7 +55,7 @@ impl End<'_> {
 }
 
 /// Whether kubelet says that a finished pod's first container has no record. That one is removed first.
-pub async fn was_collected(api: &Api, pod: &Pod) -> Result<bool> {
+pub async fn was_collected(api: &ApiProxy, pod: &Pod) -> Result<bool> {
     let Some(container) = pod.started_containers().next().filter(|_| pod.has_finished()) else { return Ok(false) };
     let path = format!("{}/log", pod.metadata.pod_path());
     let query = [("container", container), ("timestamps", "true"), ("tailLines", "0")];
@@ -67,7 +67,7 @@ pub async fn was_collected(api: &Api, pod: &Pod) -> Result<bool> {
 }
 
 /// Prints the log, or returns why kubelet has none.
-pub async fn print(api: &Api, pod: &Pod, container: &str, request: &LogRequest) -> Result<Option<String>> {
+pub async fn print(api: &ApiProxy, pod: &Pod, container: &str, request: &LogRequest) -> Result<Option<String>> {
     let path = format!("{}/log", pod.metadata.pod_path());
     let previous = if request.previous { "true" } else { "" };
     let query = |tail| [("container", container), ("previous", previous), ("timestamps", "true"), ("tailLines", tail)];

@@ -13,7 +13,7 @@ use super::bound::Bounds;
 use super::deletion::Owners;
 use super::outlook;
 use crate::args::KeepRequest;
-use crate::cluster::{AgentError, Api, ApiError, Fleet, Pod, is_forbidden};
+use crate::cluster::{AgentError, ApiError, ApiProxy, Fleet, Pod, is_forbidden};
 use crate::commands::kubelet_log;
 use crate::commands::subject::{RunPods, Subject, What, unknown_kind};
 use crate::output::{self, Shortcomings, or_dash};
@@ -102,7 +102,7 @@ async fn find(fleet: &Fleet, Subject { namespace, what }: &Subject, request: &Ke
 
 /// Returns the value that the pod had, if that was as long. The second annotation keeps the first from cutting short
 /// a retention that the node's settings give, which a tenant cannot read.
-async fn annotate(api: &Api, pod: &Pod, length: &str) -> Result<Option<String>> {
+async fn annotate(api: &ApiProxy, pod: &Pod, length: &str) -> Result<Option<String>> {
     let mut metadata = pod.metadata.clone();
     loop {
         let has = metadata.annotations.get(Retention::ANNOTATION);
