@@ -83,7 +83,8 @@ fn a_node_that_streams_is_left_alone_over_the_cap_and_brought_back_when_it_does_
     cluster.restart_kubelet();
     await_belief(&cluster);
     pass_the_cap(&cluster);
-    let size = cluster.cri().sizes()[0];
+    let early = || agent(&cluster).metric(r#"removed_pods_total{reason="pressure"}"#);
+    let before = early();
     cluster.run_probe();
     cluster.restart_kubelet();
     agent(&cluster).await_pass();
@@ -95,7 +96,7 @@ fn a_node_that_streams_is_left_alone_over_the_cap_and_brought_back_when_it_does_
     assert!(doctor::expect(&cluster, "", &["list_over_cap"]).contains("get nodes/metrics"));
     let as_admin = doctor::expect(&cluster, "--kubeconfig /etc/kubernetes/admin.conf", &["list_ok containers"]);
     assert!(as_admin.contains("in the worst batch"), "{as_admin}");
-    assert!(cluster.cri().sizes()[0] >= size);
+    assert!(percent(&cluster) > 100 && early() == before);
 
     cluster.configure_kubelet(&kubelet(false));
     cluster.start("kubelet", &[]);

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use crate::simulated::give_up::names;
 use crate::support::chart::*;
 use crate::support::cluster::Cluster;
-use crate::support::node::on_cri_o;
 use crate::support::pods::*;
 use crate::support::process::{Process, plugin};
 use crate::support::{CAP, filler, until};
@@ -100,10 +99,6 @@ fn it_takes_no_pod_for_nothing_none_that_is_protected_and_after_ctrl_c_no_furthe
     assert_eq!(owners(&plan), ["leaving", "web", "web"]);
 
     cluster.sh("mv /etc/cni/net.d/10-pods.conflist /run");
-    // Once its network has been ready, CRI-O by default looks no more until it restarts.
-    if on_cri_o() {
-        cluster.start_runtime("crio");
-    }
     agent(&cluster).await_metric("network_ready", |ready| ready == 0.0);
     rescue("--give-up --yes").exits(1).says("would free nothing").says("mend the CNI first");
     assert!(is_untouched() && being_deleted(&cluster) == ["leaving"]);

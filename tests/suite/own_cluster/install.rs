@@ -38,7 +38,9 @@ fn with_no_values_the_agent_finds_kubelet_s_runtime_beside_an_idle_one_and_colle
     cluster.write("/run/bad.yaml", "config: {gc: {rules: [{selector: tier in gold, keep: true}]}}");
     cluster.helm(&format!("upgrade bilgepump {} -n kube-system -f /run/bad.yaml", chart())).ok();
     test().exits(1).says("the agents refuse these settings").says("gc.rules.selector");
+    agent(&cluster).await_metric("config_valid", |valid| valid == 0.0);
     cluster.helm("rollback bilgepump -n kube-system").ok();
+    agent(&cluster).await_metric("config_valid", |valid| valid == 1.0);
 
     cluster.stop_runtime();
     let why = || agent(&cluster).get("/readyz").unwrap().1;

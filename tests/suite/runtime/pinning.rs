@@ -128,15 +128,17 @@ fn what_only_looks_like_etcd_is_left_alone_and_two_real_ones_are_refused() {
     node.import(IMAGE, "etcd");
     let (cri, all) = (node.cri(), node.all_cpus());
     cri.run_pod("api", ["kube-system", "etcd", "etcd"], IMAGE, &etcd::command(4379));
-    cri.run_pod("file", ["tenant", "etcd-tenant", "etcd"], IMAGE, &etcd::command(5379));
     node.start_service(
         "etcd",
         "etcd grpc-proxy start --endpoints 127.0.0.1:1 --listen-addr 127.0.0.1:7379 --data-dir /run/proxy",
     );
     node.pid_on(4379);
     node.start_service("etcd-member", "etcdctl --endpoints 127.0.0.1:4379 --dial-timeout 9m watch :8379");
-    [5379, 7379, 8379].iter().for_each(|&port| node.await_cpus(port, &all));
+    [7379, 8379].iter().for_each(|&port| node.await_cpus(port, &all));
     node.bilgepump("pin --cpus 0").ok().says("etcd does not run on this node");
+    cri.run_pod("file", ["tenant", "etcd-tenant", "etcd"], IMAGE, &etcd::command(5379));
+    node.await_cpus(5379, &all);
+    node.bilgepump("pin --cpus 0").exits(1).says(r#"set pin.target = "pod:tenant/etcd""#);
     node.start_service("tenant.scope/system.slice/etcd", &etcd::command(6379));
     let untouched =
         || [4379, 5379, 6379, 7379, 8379].iter().for_each(|&port| assert_eq!(node.cpus_of(port), all, "{port}"));
@@ -218,8 +220,8 @@ fn an_etcd_that_is_a_plain_process_is_named_and_not_touched() {
         "--listen-client-urls http://127.0.0.1:4379 --advertise-client-urls http://127.0.0.1:4379",
     );
     node.pid_on(4379);
-    node.bilgepump("pin --cpus 0").exits(1).says(r#"pin.target = "service:store""#);
-    node.bilgepump("pin --cpus 0 --set pin.target=service:store").ok();
+    node.bilgepump("pin --cpus 0").exits(1).says(r#"pin.target = "service:kv""#);
+    node.bilgepump("pin --cpus 0 --set pin.target=service:kv").ok();
     assert_eq!(node.cpus_of(4379), "0");
 }
 
@@ -238,7 +240,7 @@ fn an_etcd_that_is_hidden_from_a_pod_with_host_pid_is_not_taken_for_absent() {
     pin().ok().says("etcd does not run on this node");
     node.start_service("etcd", &etcd::command(2379));
     until("etcd serves", || node.etcd_on(2379).get("/health").is_some());
-    pin().exits(1).says("no process of etcd can be seen from here");
+    pin().exits(1).says("no process named etcd can be seen from here");
 }
 
 #[test]
@@ -370,10 +372,10 @@ fn a_pin_that_does_not_hold_at_the_first_try_is_made_a_second_time() {
 fn what_has_etcd_s_port_under_another_name_is_named_with_the_target_that_pins_it() {
     let node = Node::bare();
     node.sh("cp $(command -v etcd) /run/etcd-3.4");
-    node.start_service("store", &format!("/run/{}", etcd::command(2379).replacen("etcd", "etcd-3.4", 1)));
+    node.start_service("kv", &format!("/run/{}", etcd::command(2379).replacen("etcd", "etcd-3.4", 1)));
     until("it serves", || node.etcd_on(2379).get("/health").is_some());
-    node.bilgepump("pin --cpus 1").exits(1).says("(etcd-3.4) listens on").says(r#"pin.target = "service:store""#);
+    node.bilgepump("pin --cpus 1").exits(1).says("(etcd-3.4) listens on").says(r#"pin.target = "service:kv""#);
     node.bilgepump("doctor --set pin.cpus=1").says("pin_refused");
-    node.bilgepump("pin --cpus 1 --set pin.target=service:store").ok();
+    node.bilgepump("pin --cpus 1 --set pin.target=service:kv").ok();
     assert_eq!(node.cpus_of(2379), "1");
 }

@@ -232,10 +232,9 @@ fn doctor_gives_the_file_and_the_date_of_a_client_certificate_that_has_expired()
     let user = certify(&cluster, "old", "genpkey -algorithm ed25519", 3);
     cluster.write(KUBECONFIG, &kubeconfig(SERVER, &user));
     assert!(!cluster.bilgepump("doctor").says("api_ok").stdout.contains("certificate_expired"));
-    let date = cluster.sh(
-        "cd /etc/kubernetes/pki; openssl x509 -in old.pem -CA ca.crt -CAkey ca.key -days -1 >expired; cat expired key >old.pem
-         openssl x509 -in old.pem -noout -enddate -dateopt iso_8601 | cut -d= -f2 | tr ' ' T",
-    );
+    let date = cluster.sh("cd /etc/kubernetes/pki; openssl req -new -key key -subj /O=system:nodes/CN=system:node:n1 |
+           openssl x509 -req -CA ca.crt -CAkey ca.key -days -1 | cat - key >old.pem
+         openssl x509 -in old.pem -noout -enddate -dateopt iso_8601 | cut -d= -f2 | tr ' ' T");
     let doctor = cluster.bilgepump("doctor").exits(1).says("certificate_expired").says("401");
     let said = doctor.says(&format!("/etc/kubernetes/pki/old.pem: this client certificate expired at {}", date.trim()));
     assert!(!said.stdout.contains("must list and watch"));

@@ -286,6 +286,24 @@ fn if_safe_removals_wake_kubelet_and_the_pods_that_it_starts_sink_it_again_the_s
 }
 
 #[test]
+fn if_kubelet_sinks_the_node_with_other_pods_before_the_agent_has_answered_the_same_command_goes_on() {
+    let sim = sunk_by_a_deployment();
+    let (mut wakes, mut has_grown) = (sim.world().hook.take().unwrap(), false);
+    sim.world().on_call(move |world, call| {
+        wakes(world, call);
+        // As it wakes, it gives a pod that has lost its address a new sandbox.
+        if world.pods.len() == 16 && !std::mem::replace(&mut has_grown, true) {
+            let pod = world.pods.keys().next_back().unwrap().clone();
+            world.add_sandbox(&pod, 1, &large());
+        }
+        None
+    });
+    let (fleet, _daemon) = fleet_of(&sim);
+    fleet.plugin("rescue n1 --give-up --yes").ok().says("Planning again").says("n1 is Ready");
+    assert_eq!(evicted(&fleet).len(), 3);
+}
+
+#[test]
 fn a_pod_is_spared_if_the_node_comes_back_before_its_turn() {
     let sim = sunk_by_a_deployment();
     ["web-0", "web-1"].iter().for_each(|pod| sim.world().begin_deleting(pod));

@@ -99,7 +99,15 @@ async fn carry_out(agreed: &[PlannedPod], orders: &mut Orders<'_>, drain: &mut D
         }
     }
     drain.evict(&pods).await?;
-    Ok(orders.sweep(uids).await?.summary)
+    let Swept { summary, outlook } = orders.sweep(uids.clone()).await?;
+    let holders = outlook.unwrap_or_default().pods;
+    let all_have_gone = holders.iter().all(|pod| !uids.contains(&pod.uid) || pod.holds.total() == 0);
+    let others_have_grown = all_have_gone && !holders.is_empty() && stays_over_the_cap(&summary);
+    ensure!(
+        !others_have_grown,
+        NeedsAPlan(format!("kubelet woke, and has taken {} over the cap again", orders.agent.node))
+    );
+    Ok(summary)
 }
 
 /// Without a terminal the answer is no.
