@@ -183,6 +183,16 @@ impl Cluster {
         self.read_api(path, "application/json").and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
     }
 
+    /// The minor version of its Kubernetes, which is another than usual under `make test-path`.
+    pub fn minor_version(&self) -> u32 {
+        self.get("/version")["minor"].as_str().unwrap().parse().unwrap()
+    }
+
+    /// Whether kubelet's credentials are refused the pods of other nodes.
+    pub fn confines_kubelet(&self) -> bool {
+        self.minor_version() >= 32
+    }
+
     pub fn node(&self) -> Value {
         self.get("/api/v1/nodes/n1")
     }

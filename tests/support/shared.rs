@@ -20,8 +20,7 @@ use super::{TOKIO, until};
 const RUNTIME: &str = "2";
 /// What a case may change on the node, beside what the agent stores.
 const FILES: &str = "/etc/kubernetes /etc/hosts /etc/host.conf /var/lib/kubelet/config.yaml";
-const CHART_KINDS: &str = "daemonsets,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,\
-                           validatingadmissionpolicies,validatingadmissionpolicybindings";
+const CHART_KINDS: &str = "daemonsets,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
 
 /// One test's turn. It may change kubelet, the runtime and [`FILES`], and install the chart. All that is then undone.
 pub struct Case {
@@ -61,6 +60,10 @@ impl Case {
         let chart = format!("{CHART_KINDS} -n kube-system -l app.kubernetes.io/name=bilgepump");
         for objects in [&chart, "cronjobs,jobs,pods,events --all --all-namespaces"] {
             self.kubectl(&format!("delete --wait=false {objects}"));
+        }
+        // Kubectl 1.30 fails on an empty list of these.
+        for kind in ["validatingadmissionpolicies", "validatingadmissionpolicybindings"] {
+            self.kubectl(&format!("delete --raw /apis/admissionregistration.k8s.io/v1/{kind}"));
         }
         until("kubelet has ended every pod", || {
             self.get("/api/v1/pods")["items"] == serde_json::json!([]) && self.is_ready()

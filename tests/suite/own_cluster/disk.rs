@@ -24,6 +24,10 @@ fn the_daemon_set_s_pod_reads_kubelet_s_thresholds_by_configz_alone_and_may_dele
     };
     assert!(may("configz") && !may("proxy"));
     let own_log = || cluster.sh("cat /var/log/pods/kube-system_bilgepump-*/bilgepump/0.log");
+    // An older kubelet gives its settings only for `nodes/proxy`.
+    if cluster.minor_version() < 33 {
+        return until("it says that it assumes the defaults", || own_log().contains("which are assumed"));
+    }
     until("it has asked kubelet", || {
         own_log().contains("below 32% free, or 2% of the inodes, by kubelet's eviction thresholds")
     });

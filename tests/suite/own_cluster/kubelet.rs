@@ -103,7 +103,7 @@ fn a_wrong_node_name_a_403_or_a_dead_api_server_removes_no_pod_and_logs_outlive_
     let sweep = |flags: &str| cluster.bilgepump(&format!("sweep --retention 0s {flags}")).exits(1);
 
     sweep("--node-name n2 --kubeconfig /etc/kubernetes/admin.conf").says("shares no pod with this runtime");
-    sweep("--node-name n2").says("403");
+    sweep("--node-name n2").says(if cluster.confines_kubelet() { "403" } else { "shares no pod" });
     sweep("--kubeconfig /etc/kubernetes/nobody.conf").says("403");
     cluster.stop("apiserver");
     sweep("").says("no pod can be proven finished");

@@ -45,6 +45,8 @@ fn a_static_pod_stays_pinned_as_a_guaranteed_pod_comes_and_goes_and_kubelet_and_
     daemon.http.await_pin_check();
     let since = drift();
     cluster.kubectl("delete pod guaranteed");
+    // Kubelet 1.30 frees the CPUs of the last pod that it admitted only when it admits the next.
+    cluster.run_probe();
     repaired(since);
     let since = drift();
     cluster.start("kubelet", &[]);

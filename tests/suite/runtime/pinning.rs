@@ -220,8 +220,8 @@ fn an_etcd_that_is_a_plain_process_is_named_and_not_touched() {
         "--listen-client-urls http://127.0.0.1:4379 --advertise-client-urls http://127.0.0.1:4379",
     );
     node.pid_on(4379);
-    node.bilgepump("pin --cpus 0").exits(1).says(r#"pin.target = "service:kv""#);
-    node.bilgepump("pin --cpus 0 --set pin.target=service:kv").ok();
+    node.bilgepump("pin --cpus 0").exits(1).says(r#"pin.target = "service:store""#);
+    node.bilgepump("pin --cpus 0 --set pin.target=service:store").ok();
     assert_eq!(node.cpus_of(4379), "0");
 }
 

@@ -95,7 +95,10 @@ fn every_form_of_credentials_that_kubelet_takes_reaches_the_api_server() {
     let cluster = Case::begin("credentials");
     cluster.create(&[task("done", "true")]);
     cluster.await_dead("done");
-    assert!(api_problem(&cluster, "--node-name n2").unwrap().contains("403"));
+    assert_eq!(
+        api_problem(&cluster, "--node-name n2").is_some_and(|why| why.contains("403")),
+        cluster.confines_kubelet()
+    );
 
     let ec = "genpkey -algorithm ec -pkeyopt ec_paramgen_curve:P-256";
     let (v1, v3) = (certify(&cluster, "v1", ec, 1), certify(&cluster, "v3", ec, 3));

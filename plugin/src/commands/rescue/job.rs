@@ -38,7 +38,8 @@ struct Policy {
 #[serde(default, rename_all = "camelCase")]
 struct Rule {
     action: String,
-    on_pod_conditions: Vec<Pattern>,
+    /// Kubernetes 1.30 gives null for none.
+    on_pod_conditions: Option<Vec<Pattern>>,
 }
 
 #[derive(Deserialize)]
@@ -104,7 +105,7 @@ impl Job {
                 "Count" => may_count = true,
                 _ => return Err("a rule of its podFailurePolicy may match"),
             }
-            if is_evicted && on_pod_conditions.iter().any(|it| is_disruption(&it.r#type, &it.status)) {
+            if is_evicted && on_pod_conditions.iter().flatten().any(|it| is_disruption(&it.r#type, &it.status)) {
                 return Ok(!may_count);
             }
         }
