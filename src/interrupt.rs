@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM, for a command that has work to finish first.
+//! Ctrl-C and SIGTERM, for a process that has work to finish first.
 
 use std::io;
 
@@ -14,13 +14,20 @@ impl Interrupt {
         Ok(Self(Some([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?])))
     }
 
-    /// Gives `None` if a signal comes first, or has come since the last call.
+    /// Waits for a signal, unless one has come since the last call. Safe to cancel.
+    pub async fn next(&mut self) {
+        let Some([interrupt, terminate]) = &mut self.0 else { return std::future::pending().await };
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+
+    /// Gives `None` if a signal comes first.
     pub async fn unless<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        let Some([interrupt, terminate]) = &mut self.0 else { return Some(work.await) };
         tokio::select! {
             biased;
-            _ = interrupt.recv() => None,
-            _ = terminate.recv() => None,
+            () = self.next() => None,
             done = work => Some(done),
         }
     }

@@ -49,3 +49,7 @@ pub fn hold_scrapes() -> MutexGuard<'static, ()> {
 pub fn set_flag(gauge: &Gauge, on: bool) {
     gauge.set(u8::from(on).into());
 }
+
+pub fn is_set(flag: &Gauge) -> bool {
+    flag.get() != 0.0
+}

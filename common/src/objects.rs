@@ -13,8 +13,24 @@ use crate::run::Run;
 #[derive(Deserialize)]
 pub struct List<T> {
     #[serde(default)]
-    pub metadata: Metadata,
-    pub items: Option<Vec<T>>,
+    metadata: Metadata,
+    items: Option<Vec<T>>,
+}
+
+/// Those of a list that are `wanted`. `page` reads on from a `continue` token, which is empty at first.
+pub async fn list_in_pages<T, E>(
+    page: impl AsyncFn(&str) -> Result<List<T>, E>,
+    wanted: impl Fn(&T) -> bool,
+) -> Result<Vec<T>, E> {
+    let (mut all, mut token) = (Vec::new(), String::new());
+    loop {
+        let List { metadata, items } = page(&token).await?;
+        all.extend(items.into_iter().flatten().filter(&wanted));
+        token = metadata.r#continue;
+        if token.is_empty() {
+            return Ok(all);
+        }
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]

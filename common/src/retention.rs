@@ -24,6 +24,11 @@ impl Retention {
         retention(annotation.trim()).unwrap_or(Self::Never)
     }
 
+    /// `None` if it has no end.
+    pub fn length(self) -> Option<Duration> {
+        if let Self::For(length) = self { Some(length) } else { None }
+    }
+
     pub fn has_passed_at(self, age: Duration) -> bool {
         Self::For(age) >= self
     }

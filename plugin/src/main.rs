@@ -6,7 +6,6 @@ mod args;
 mod cluster;
 mod commands;
 mod dispatch;
-mod metrics;
 mod output;
 
 use bilgepump_common::text;

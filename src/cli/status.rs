@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use bilgepump_common::estimate::Estimate;
-use bilgepump_common::namespaces::Planned;
+use bilgepump_common::page::Planned;
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -14,8 +14,8 @@ use crate::cluster::PodLister;
 use crate::config::{Config, Pause, ProofMode};
 use crate::cri::Identity;
 use crate::gc::policy::{Decision, Reason, Shortfall};
-use crate::gc::{Collector, Pass, Progress, planned_by_namespace};
-use crate::model::{Bytes, CAP, ContainerState, Keep, List, Measure, PerList, SandboxState, Share};
+use crate::gc::{ByNamespace, Collector, Pass, Progress};
+use crate::model::{Bytes, CAP, Keep, List, Measure, PerList, Share};
 use crate::node::{Access, KubeletListing, NodeName};
 use crate::pin::{self, Pinner, Role, State};
 use crate::text::{count, size};
@@ -124,16 +124,7 @@ pub async fn run(config: &Config, access: Access, out: &mut Out) -> Result<Short
 impl<'a> Status<'a> {
     fn of(pass: &'a Pass, config: &'a Config, pin: pin::PinStatus) -> Self {
         let Pass { inventory, plan, .. } = pass;
-        let states = |list: List| match list {
-            List::Containers => {
-                let number = |state: ContainerState| inventory.containers().filter(|c| c.state == state).count();
-                ContainerState::VARIANTS.iter().map(|&state| (state.into_str(), number(state))).collect()
-            }
-            List::Sandboxes => {
-                let number = |state: SandboxState| inventory.sandboxes().filter(|s| s.state == state).count();
-                SandboxState::VARIANTS.iter().map(|&state| (state.into_str(), number(state))).collect()
-            }
-        };
+        let ByNamespace { held, planned } = pass.by_namespace();
         Self {
             node: pass.node.as_deref(),
             runtime: pass.runtime.identity(),
@@ -147,9 +138,9 @@ impl<'a> Status<'a> {
             lists: PerList::from_fn(|list| ListStatus {
                 measure: &inventory.lists[list],
                 message_bytes: pass.messages()[list],
-                states: states(list),
+                states: inventory.states(list),
             }),
-            largest_namespaces: inventory.largest_namespaces(5),
+            largest_namespaces: held.into_iter().take(5).collect(),
             proof: config.gc.proof,
             no_proof: pass.no_proof.as_deref(),
             due_bytes: inventory.bytes().less(plan.after),
@@ -159,7 +150,7 @@ impl<'a> Status<'a> {
                 .map(|&why| (why, pass.plan.count(Decision::Remove(why))))
                 .filter(|(_, n)| *n > 0)
                 .collect(),
-            planned_by_namespace: planned_by_namespace(plan),
+            planned_by_namespace: planned,
             kept_pods: Keep::VARIANTS
                 .iter()
                 .map(|&why| (why, pass.plan.count(Decision::Keep(why))))

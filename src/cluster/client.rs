@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use bilgepump_common::objects::List;
+use bilgepump_common::objects::list_in_pages;
 use futures_util::future::BoxFuture;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
@@ -47,17 +47,12 @@ impl Api {
 
     /// Every object at `path` that matches the `selector`, such as `labelSelector=a=b`.
     pub async fn list<T: DeserializeOwned>(&self, path: &str, selector: &str) -> Result<Vec<T>> {
-        let (mut items, mut next) = (Vec::new(), String::new());
-        loop {
-            let request = http::Request::get(format!("{path}?limit=500&{selector}&continue={next}")).body(Vec::new())?;
-            let page: List<T> =
-                answered(self.client.request(request)).await.with_context(|| format!("cannot list {path}"))?;
-            items.extend(page.items.into_iter().flatten());
-            next = utf8_percent_encode(&page.metadata.r#continue, NON_ALPHANUMERIC).to_string();
-            if next.is_empty() {
-                return Ok(items);
-            }
-        }
+        let page = async |token: &str| {
+            let token = utf8_percent_encode(token, NON_ALPHANUMERIC);
+            let request = http::Request::get(format!("{path}?limit=500&{selector}&continue={token}"));
+            answered(self.client.request(request.body(Vec::new())?)).await
+        };
+        list_in_pages(page, |_| true).await.with_context(|| format!("cannot list {path}"))
     }
 
     pub(super) async fn post<T: DeserializeOwned>(&self, path: &str, body: &serde_json::Value) -> Result<T> {

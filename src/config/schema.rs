@@ -79,6 +79,11 @@ pub struct Gc {
 }
 
 impl Gc {
+    /// Without the API server, no annotation is seen.
+    pub fn most_that_a_pod_can_ask(&self) -> Retention {
+        if self.proof == ProofMode::Runtime { Retention::ZERO } else { self.max_pod_retention }
+    }
+
     /// The labels that its rules select by.
     pub fn label_keys(&self) -> LabelKeys {
         // Without the API server, only a sandbox's labels can tell the journal a pod's runs.
@@ -194,6 +199,11 @@ impl Default for Config {
 impl Config {
     pub fn collects(&self) -> bool {
         self.pause.is_none()
+    }
+
+    /// Whether that is what keeps it from collecting.
+    pub fn is_a_dry_run(&self) -> bool {
+        matches!(self.pause, Some(Pause::DryRun { .. }))
     }
 
     /// The same, but removing nothing for this reason, unless it has another already.

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
-use super::list_pressure::ListPressure;
 use super::orders::Turn;
 use super::reload::Settings;
 use super::reporter::Reporter;
@@ -85,7 +84,7 @@ impl Collection {
                 }
                 event = self.next_event(&schedule, &config) => event,
             };
-            self.report.api_failures(self.pods.failures());
+            self.report.failures.count_those_of_the_api(&self.pods);
             schedule = schedule.step(event, Instant::now(), config.gc.interval);
         }
     }
@@ -93,18 +92,18 @@ impl Collection {
     /// The pods in flight finish first, and no pass is made until the order has ended.
     async fn give_way_to(&mut self, turn: Turn) {
         self.sweeper.cancel();
-        self.report.follow(&mut self.sweeper).await;
+        sweep_to_the_end(&mut self.sweeper, &mut self.report).await;
         Box::pin(turn.take(&mut self.collector, &self.access)).await;
     }
 
     pub async fn finish(&mut self) {
         self.sweeper.cancel();
         let deadline = tokio::time::Instant::now() + DRAIN;
-        let drained = tokio::time::timeout_at(deadline, self.report.follow(&mut self.sweeper)).await;
+        let drained = tokio::time::timeout_at(deadline, sweep_to_the_end(&mut self.sweeper, &mut self.report)).await;
         if drained.is_err() {
             warn!(pods = self.sweeper.pending(), "leaving removals unfinished; the next sweep resumes them");
         }
-        if tokio::time::timeout_at(deadline, self.report.finish()).await.is_err() {
+        if tokio::time::timeout_at(deadline, self.report.tenants.post_last()).await.is_err() {
             warn!("leaving before every namespace has been told of its early removals");
         }
     }
@@ -115,7 +114,7 @@ impl Collection {
         tokio::select! {
             biased;
             () = tokio::time::sleep_until(schedule.next_pass.into()) => self.pass(schedule.relist, config).await,
-            Some(records) = self.report.next_outcome(&mut self.sweeper) => {
+            Some(records) = sweep_a_pod(&mut self.sweeper, &mut self.report) => {
                 Event::Swept { removed_any: records > 0, pending: self.sweeper.pending() }
             }
             Some(now) = changed => Event::PodsChanged(now.since(std::mem::replace(&mut self.activity, now))),
@@ -143,7 +142,7 @@ impl Collection {
             // The sweep goes on meanwhile.
             tokio::select! {
                 pass = &mut pass => pass,
-                () = self.report.follow(&mut self.sweeper) => pass.await,
+                () = sweep_to_the_end(&mut self.sweeper, &mut self.report) => pass.await,
             }
         };
         match pass {
@@ -168,15 +167,11 @@ impl Collection {
         self.last_pass.send_replace(Some(LastPass::new(pass, self.pods.current())));
         let missing = pass.kept_for(Keep::UnconfirmedDeletion);
         let listing = self.pods.confirm_deletions(&pass.inventory, missing, pass.under_pressure());
-        self.report.pass(pass, config, took);
+        self.report.pass(pass, took, config, &self.pods, &self.sweeper);
         // A list of the pods that is on its way may well show that safe removals are enough.
         if config.gc.enabled && !awaits_proof && !listing {
-            self.report.shortfall(pass, config);
+            self.report.log.shortfall(pass, config);
         }
-        self.report.forget_settled_removals(pass, &self.sweeper);
-        self.report.api_problem(self.pods.problem());
-        self.report.list_pressure(ListPressure::of(pass, config, &self.sweeper), config);
-        self.report.node(&pass.inventory, self.pods.snapshot());
         // A restore of etcd ends every watch, so only a new list can bring word of one.
         if self.compared.replace(self.pods.lists()) != Some(self.pods.lists()) {
             name_pods_that_came_back(pass, config);
@@ -185,12 +180,25 @@ impl Collection {
         // Nor does anything go before the first list has shown whether this runtime is kubelet's.
         if config.collects() && !awaits_proof && (!listing || pass.is_urgent()) {
             let settled = pass.begin_sweep(&mut self.sweeper, &mut self.pods);
-            self.report.state_dir(settled.err());
+            settled.unwrap_or_else(|error| self.report.failures.journal(&error));
         } else {
             self.sweeper.cancel();
         }
-        self.report.namespaces.refresh(pass, config);
     }
+}
+
+/// Safe to cancel.
+async fn sweep_to_the_end(sweeper: &mut Sweeper, report: &mut Reporter) {
+    while sweep_a_pod(sweeper, report).await.is_some() {}
+}
+
+/// Runs the sweep until it is through with a pod, and returns how many records went. Safe to cancel.
+async fn sweep_a_pod(sweeper: &mut Sweeper, report: &mut Reporter) -> Option<usize> {
+    report.metrics.pending.set(sweeper.pending() as f64);
+    let outcome = sweeper.next().await?;
+    report.outcome(&outcome);
+    report.metrics.pending.set(sweeper.pending() as f64);
+    Some(outcome.records())
 }
 
 fn findings(Pass { inventory, plan, reused, listing, .. }: &Pass, config: &Config, took: Duration) -> Findings {

@@ -6,7 +6,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bilgepump_common::namespaces::{self, Namespaces};
+use bilgepump_common::page;
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::Full;
@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::page::PageParts;
 use super::thread::Threads;
 use crate::errors::{self, Errors, Failing};
 use crate::metrics::Metrics;
@@ -30,7 +31,7 @@ pub type Readiness = Result<(), String>;
 pub struct Endpoints {
     pub metrics: Metrics,
     pub readiness: watch::Receiver<Readiness>,
-    pub namespaces: watch::Receiver<Namespaces>,
+    pub page: PageParts,
     pub errors: Errors,
     pub threads: Threads,
 }
@@ -98,7 +99,7 @@ impl Endpoints {
                 Ok(()) => (StatusCode::OK, "ok\n".into()),
                 Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
             },
-            namespaces::ROUTE => json(serde_json::to_string(&*self.namespaces.borrow())),
+            page::ROUTE => json(serde_json::to_string(&self.page.page())),
             // It names pods.
             errors::ROUTE if !is_local => (StatusCode::FORBIDDEN, "ask from the node itself\n".into()),
             errors::ROUTE => json(serde_json::to_string(&Failing {

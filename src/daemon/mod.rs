@@ -2,13 +2,15 @@
 
 mod collect;
 mod events;
+mod failures;
 mod http;
 mod list_pressure;
-mod namespaces;
 mod node_checks;
 mod node_condition;
 mod node_metrics;
 mod orders;
+mod page;
+mod pass_log;
 mod pinning;
 mod process_metrics;
 mod reload;

@@ -8,10 +8,9 @@ use tracing::debug;
 use super::node_metrics::NodeMetrics;
 use super::reload::Settings;
 use crate::backoff::{Backoff, jitter};
-use crate::config::{Pause, ProofMode};
+use crate::config::ProofMode;
 use crate::host::Host;
 use crate::metrics::set_flag;
-use crate::model::Retention;
 use crate::node::{Access, Locator, find_kubelet, runtime_memory};
 
 /// A node's slots change only when kubelet restarts.
@@ -29,12 +28,9 @@ async fn follow_runtime(mut settings: Settings, metrics: &NodeMetrics) -> Infall
     let (host, mut locator) = (Host::real(), Locator::default());
     loop {
         let config = settings.borrow_and_update().clone();
-        set_flag(&metrics.dry_run, matches!(config.pause, Some(Pause::DryRun { .. })));
-        metrics.max_pod_retention.set(match config.gc.max_pod_retention {
-            _ if config.gc.proof == ProofMode::Runtime => 0.0,
-            Retention::For(most) => most.as_secs_f64(),
-            Retention::Never => f64::INFINITY,
-        });
+        set_flag(&metrics.dry_run, config.is_a_dry_run());
+        let most = config.gc.most_that_a_pod_can_ask().length();
+        metrics.max_pod_retention.set(most.map_or(f64::INFINITY, |most| most.as_secs_f64()));
         // Ahead of the runtime, which may be slow: after a scrape of 0, every kill since the boot would look new.
         metrics.oom_kills.inc_by(host.oom_kills().unwrap_or(0).saturating_sub(metrics.oom_kills.get()));
         let memory = host.memory();

@@ -3,9 +3,11 @@
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
+use crate::clock;
 use crate::contract::Snapshot;
+use crate::doctor::slots;
 use crate::metrics::{By, Gauge, Metrics, hold_scrapes, set_flag};
-use crate::model::{ContainerState, Inventory, Phase};
+use crate::model::{ContainerState, Inventory};
 use crate::node::static_components;
 
 /// A gauge that may have no value.
@@ -24,7 +26,7 @@ impl OptionalGauge {
 #[derive(Clone)]
 pub struct NodeMetrics {
     pub slots: OptionalGauge,
-    pub slots_used: OptionalGauge,
+    slots_used: OptionalGauge,
     pub pod_memory: OptionalGauge,
     pod_memory_requested: OptionalGauge,
     pub memory: OptionalGauge,
@@ -61,14 +63,10 @@ impl NodeMetrics {
         }
     }
 
-    pub fn record_requests(&self, pods: Option<&Snapshot>) {
-        self.pod_memory_requested.set(pods.map(|snapshot| {
-            let unfinished = snapshot.pods.values().filter(|pod| pod.phase == Phase::Unfinished);
-            unfinished.map(|pod| pod.memory_request).fold(0, u64::saturating_add)
-        }));
-    }
-
-    pub fn record_control_plane(&self, inventory: &Inventory) {
+    pub fn record_pass(&self, inventory: &Inventory, pods: Option<Snapshot>) {
+        let pods = pods.filter(|snapshot| snapshot.is_fresh(clock::now())).map(|snapshot| snapshot.pods);
+        self.slots_used.set(slots::used(pods.as_deref(), Some(inventory)));
+        self.pod_memory_requested.set(pods.as_deref().map(slots::requested_memory));
         let _whole = hold_scrapes();
         self.running.clear();
         self.restarts.clear();

@@ -14,7 +14,7 @@ use crate::pin::{PinMetrics, PinStatus, Pinner, Role, State};
 
 pub struct Pinning {
     settings: Settings,
-    metrics: PinMetrics,
+    pub metrics: PinMetrics,
     events: Events,
     last: PinStatus,
     /// The set that etcd was last seen pinned to. It outlasts a restart of etcd.

@@ -4,7 +4,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use prometheus_client::metrics::counter::Counter;
@@ -12,7 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use crate::config::{Config, Layers, Pause, Problems, Sources, cautious, removes_more};
+use crate::config::{Config, Layers, Pause, Problems, Seen, Sources, cautious, removes_more};
 use crate::errors::{Cause, Errors};
 use crate::logging::Reminder;
 use crate::metrics::{Gauge, Metrics, set_flag};
@@ -24,15 +24,13 @@ const POLL: Duration = Duration::from_secs(1);
 pub type Settings = watch::Receiver<Arc<Config>>;
 
 pub struct Reloader {
-    sources: Sources,
-    /// What the files held at the last look, and since when.
-    seen: (Layers, Instant),
+    seen: Seen,
     state: State,
     /// The layers that were last taken up whole. Commands on the host get the cluster's from these.
     settled: Layers,
     settings: watch::Sender<Arc<Config>>,
     hangup: Signal,
-    valid: Gauge,
+    pub valid: Gauge,
     reloads: Counter,
     errors: Errors,
     unshared: Reminder,
@@ -56,16 +54,15 @@ struct Good {
 impl Reloader {
     /// Bad settings of the node's own are an error. A bad cluster layer is not, or one edit would stop
     /// every agent that restarts.
-    pub fn start(sources: Sources, metrics: &mut Metrics, errors: Errors) -> Result<(Self, Settings)> {
-        let layers = sources.read();
-        let Good { layers: settled, config } = Good::last_in_force(&layers)?;
+    pub fn start(sources: &Sources, metrics: &mut Metrics, errors: Errors) -> Result<(Self, Settings)> {
+        let seen = Seen::now(sources);
+        let Good { layers: settled, config } = Good::last_in_force(&seen.layers)?;
         let config = match sources.unsettled(&config) {
             Some(pause) => config.paused(pause),
             None => config,
         };
         let mut reloader = Self {
-            sources,
-            seen: (layers, Instant::now()),
+            seen,
             state: State::Untried,
             settled,
             settings: watch::Sender::new(Arc::new(config)),
@@ -83,11 +80,7 @@ impl Reloader {
     pub async fn run(&mut self) -> Infallible {
         loop {
             let asked = tokio::time::timeout(POLL, self.hangup.recv()).await.is_ok();
-            let layers = self.sources.read();
-            let changed = layers != self.seen.0;
-            if changed {
-                self.seen = (layers, Instant::now());
-            }
+            let changed = self.seen.look_again();
             if changed || asked {
                 self.state = State::Untried;
             }
@@ -102,7 +95,7 @@ impl Reloader {
     /// Returns whether the files' settings have just been taken up whole.
     fn advance(&mut self) -> bool {
         let in_force = self.settings.borrow().clone();
-        let has_stood = self.seen.1.elapsed() >= in_force.gc.settle_time;
+        let has_stood = self.seen.has_stood(in_force.gc.settle_time);
         let next = match std::mem::replace(&mut self.state, State::Done) {
             State::Done => return false,
             State::Settling(next) => next,
@@ -124,7 +117,7 @@ impl Reloader {
 
     /// While only the cluster's layer is bad, the node's own files still count, on top of the last good one.
     fn load(&self) -> Option<Good> {
-        let layers = &self.seen.0;
+        let layers = &self.seen.layers;
         let good = Good::load(layers.clone()).inspect_err(|problems| self.refuse(problems));
         set_flag(&self.valid, good.is_ok());
         self.errors.record(Cause::Config, "take up its settings", good.as_ref().err().map(|it| it.0.join("; ")));
@@ -154,7 +147,7 @@ impl Reloader {
         config.warnings().for_each(|warning| warn!("{warning}"));
         self.settings.send_replace(Arc::new(config));
         self.settled = layers;
-        self.settled == self.seen.0
+        self.settled == self.seen.layers
     }
 
     fn refuse(&self, problems: &Problems) {

@@ -6,6 +6,7 @@ use strum::VariantArray;
 
 use crate::cluster::Activity;
 use crate::gc::Relist;
+use crate::gc::policy::REPLAN;
 use crate::model::{Bytes, CAP, CRITICAL, List, PerList};
 
 /// Between passes that a growing list calls for, and before the first retry.
@@ -13,8 +14,6 @@ const SOONEST: Duration = Duration::from_secs(1);
 /// Between passes that pods call for.
 const LEAST_GAP: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// A plan in progress is renewed at least this often, well before its proof runs out. So is the belief in streaming.
-const REPLAN: Duration = Duration::from_mins(1);
 /// How long one inventory may serve.
 const REUSE: Duration = Duration::from_hours(1);
 

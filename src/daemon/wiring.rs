@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{error, info, warn};
 
@@ -18,6 +17,7 @@ use super::events::Events;
 use super::http::Endpoints;
 use super::node_metrics::NodeMetrics;
 use super::orders::Orders;
+use super::page::PageParts;
 use super::pinning::Pinning;
 use super::process_metrics::register_process;
 use super::reload::{Reloader, Settings};
@@ -28,6 +28,7 @@ use crate::config::Sources;
 use crate::errors::Errors;
 use crate::gc::EventQueue;
 use crate::gc::logs::LogDeleter;
+use crate::interrupt::Interrupt;
 use crate::metrics::Metrics;
 use crate::node::Access;
 
@@ -35,30 +36,36 @@ use crate::node::Access;
 const STOP: Duration = DRAIN.saturating_add(Duration::from_secs(2));
 
 pub async fn run(sources: Sources, access: Access) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut interrupt = Interrupt::catch()?;
     let mut metrics = Metrics::default();
     register_process(&mut metrics);
     let errors = Errors::register(&mut metrics);
-    let (mut reloader, settings) = Reloader::start(sources.clone(), &mut metrics, errors.clone())?;
+    let (mut reloader, settings) = Reloader::start(&sources, &mut metrics, errors.clone())?;
     info!(version = env!("CARGO_PKG_VERSION"), "starting");
     // The port keeps a second daemon off the node, so nothing is written and no loop starts without it.
     let address = settings.borrow().metrics.listen;
     let listener = bind(address).await?;
     reloader.share();
 
-    let (ready, readiness) = watch::channel(Err("the first pass has not finished".to_owned()));
     let node = NodeMetrics::register(&mut metrics);
     let tenants = EventQueue::default();
     let last_pass = watch::Sender::default();
     let mut log_deleter = LogDeleter::new(&mut metrics, errors.clone(), tenants.clone(), last_pass.subscribe());
-    let report = Reporter::new(&mut metrics, node.clone(), errors.clone(), ready, Events::new(access.clone()), tenants);
-    let node_condition = node_condition::run(access.clone(), settings.clone(), report.node_condition(), errors.clone());
-    let namespaces = report.namespaces.page.subscribe();
+    let report = Reporter::new(&mut metrics, node.clone(), errors.clone(), Events::new(access.clone()), tenants);
+    let (readiness, condition) = (report.ready.subscribe(), report.condition.subscribe());
+    let node_condition = node_condition::run(access.clone(), settings.clone(), condition, errors.clone());
+    let mut pinning = Pinning::new(settings.clone(), &mut metrics, Events::new(access.clone()));
+    let page = PageParts {
+        of_the_last_pass: report.page.page.subscribe(),
+        settings: settings.clone(),
+        config_valid: reloader.valid.clone(),
+        log_disk_short: log_deleter.metrics.short.clone(),
+        pin: pinning.metrics.clone(),
+    };
     let mut collection = Collection::new(access.clone(), settings.clone(), report, last_pass);
     let (turns, next_turn) = mpsc::channel(1);
     let orders =
         Orders { sources, settings: settings.clone(), access: access.clone(), turns }.run(collection.own_pod());
-    let mut pinning = Pinning::new(settings.clone(), &mut metrics, Events::new(access.clone()));
     let node_checks = node_checks::run(access.clone(), settings.clone(), node);
 
     let ((stop, stopping), mut threads, log_settings) = (oneshot::channel(), Threads::default(), settings.clone());
@@ -76,7 +83,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
         collection.finish().await;
     })?);
 
-    let endpoints = Arc::new(Endpoints { metrics, readiness, namespaces, errors, threads: threads.clone() });
+    let endpoints = Arc::new(Endpoints { metrics, readiness, page, errors, threads: threads.clone() });
     let ended = tokio::select! {
         Err(error) = serve(address, listener, endpoints, settings) => Err(error),
         never = threads.count_beats() => match never {},
@@ -84,8 +91,7 @@ pub async fn run(sources: Sources, access: Access) -> Result<()> {
         Err(error) = pinning => Err(error),
         Err(error) = log_disk => Err(error),
         Err(error) = &mut collection => return Err(error),
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = interrupt.next() => Ok(()),
     };
     stop.send(()).ok();
     if tokio::time::timeout(STOP, collection).await.is_err() {

@@ -24,13 +24,16 @@ pub fn used(pods: Option<&ApiPods>, inventory: Option<&Inventory>) -> Option<u64
     pods.map(|pods| unfinished(pods).count()).or(inventory.map(ready)).map(|used| used as u64)
 }
 
+pub fn requested_memory(pods: &ApiPods) -> u64 {
+    unfinished(pods).map(|pod| pod.memory_request).fold(0, u64::saturating_add)
+}
+
 impl Slots {
     pub fn of(pods: Option<&ApiPods>, inventory: Option<&Inventory>, node: &NodeInfo, kubelet: &Kubelet) -> Self {
-        let requested = pods.map(|pods| unfinished(pods).map(|pod| pod.memory_request).fold(0, u64::saturating_add));
         Self {
             used: used(pods, inventory),
             all: node.pod_slots.or_else(|| kubelet.max_pods()),
-            memory: requested.zip(node.memory),
+            memory: pods.map(requested_memory).zip(node.memory),
         }
     }
 }

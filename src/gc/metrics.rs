@@ -9,12 +9,12 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use strum::VariantArray;
 
-use super::namespace_metrics::{EarlyRemovalMetrics, NAMESPACES, PlannedRemovalMetrics, namespace_label};
+use super::namespace_metrics::{ByNamespace, EarlyRemovalMetrics, NAMESPACES, PlannedRemovalMetrics, namespace_label};
 use super::pass::Pass;
 use super::policy::{Decision, Reason};
 use super::sweep::Outcome;
 use crate::metrics::{By, Gauge, Metrics, hold_scrapes, set_flag};
-use crate::model::{CAP, ContainerState, Keep, List, PerList, SandboxState, Way};
+use crate::model::{CAP, Keep, List, PerList, Way};
 
 const KINDS: PerList<&str> = PerList { containers: "container", sandboxes: "sandbox" };
 
@@ -40,7 +40,7 @@ pub struct CollectionMetrics {
     last_success: Gauge,
     removed: By<2, Counter>,
     removed_pods: By<1, Counter>,
-    early: EarlyRemovalMetrics,
+    pub early: EarlyRemovalMetrics,
     planned_by_namespace: PlannedRemovalMetrics,
     pub collecting: Gauge,
     pub pending: Gauge,
@@ -91,7 +91,7 @@ impl CollectionMetrics {
         metrics
     }
 
-    pub fn record_pass(&mut self, pass: &Pass, took: Duration, succeeded: bool) {
+    pub fn record_pass(&mut self, pass: &Pass, namespaces: &ByNamespace<'_>, took: Duration, succeeded: bool) {
         let (_whole, Pass { inventory, plan, .. }) = (hold_scrapes(), pass);
         for &list in List::VARIANTS {
             let (label, measure) = ([("list", list.into_str())], &inventory.lists[list]);
@@ -105,7 +105,7 @@ impl CollectionMetrics {
             }
         }
         self.namespace_bytes.clear();
-        for share in inventory.largest_namespaces(NAMESPACES) {
+        for share in namespaces.held.iter().take(NAMESPACES) {
             for &list in List::VARIANTS {
                 let labels = [("list", list.to_string()), namespace_label(share.namespace)];
                 self.namespace_bytes.get_or_create(&labels).set(share.bytes[list] as f64);
@@ -114,16 +114,10 @@ impl CollectionMetrics {
         let set = |family: &By<1, Gauge>, label, value, count: usize| {
             family.get_or_create(&[(label, value)]).set(count as f64)
         };
-        for &state in ContainerState::VARIANTS {
-            set(
-                &self.containers,
-                "state",
-                state.into_str(),
-                inventory.containers().filter(|c| c.state == state).count(),
-            );
-        }
-        for &state in SandboxState::VARIANTS {
-            set(&self.sandboxes, "state", state.into_str(), inventory.sandboxes().filter(|s| s.state == state).count());
+        for (list, family) in [(List::Containers, &self.containers), (List::Sandboxes, &self.sandboxes)] {
+            for (state, records) in inventory.states(list) {
+                set(family, "state", state, records);
+            }
         }
         for &why in Keep::VARIANTS {
             set(&self.kept, "reason", why.into_str(), plan.count(Decision::Keep(why)));
@@ -137,7 +131,7 @@ impl CollectionMetrics {
             None => self.max_memory.clear(),
         }
         self.record_estimate(pass.estimate());
-        self.planned_by_namespace.record(plan);
+        self.planned_by_namespace.record(&namespaces.planned);
         set_flag(&self.shortfall, pass.shortfall.is_some());
         set_flag(&self.proof, pass.no_proof.is_none());
         self.early.publish(Instant::now());

@@ -12,6 +12,6 @@ pub mod sweep;
 mod tenant_events;
 
 pub use metrics::CollectionMetrics;
-pub use namespace_metrics::planned_by_namespace;
+pub use namespace_metrics::ByNamespace;
 pub use pass::{Collector, Pass, Progress, Relist, WrongRuntime, gather_proof};
 pub use tenant_events::{EventQueue, PendingEvent, early_causes, post_events, post_given_up};

@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use bilgepump_common::namespaces::{OTHER, Planned};
+use bilgepump_common::page::{OTHER, Planned, Youngest};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
+use super::pass::Pass;
 use super::policy::Plan;
 use crate::metrics::{Gauge, Metrics};
+use crate::model::Share;
 use crate::text::printable;
 
 /// A batch cluster can have thousands of namespaces.
@@ -24,6 +26,19 @@ type Labels<const N: usize> = [(&'static str, String); N];
 /// Prometheus gives the label `namespace` to the agent's own.
 pub fn namespace_label(namespace: &str) -> (&'static str, String) {
     ("pod_namespace", printable(namespace).into_owned())
+}
+
+/// A pass, as the metrics, the plugin's page and `status` give it.
+pub struct ByNamespace<'a> {
+    /// The largest is first.
+    pub held: Vec<Share<'a>>,
+    pub planned: BTreeMap<&'a str, Planned>,
+}
+
+impl Pass {
+    pub fn by_namespace(&self) -> ByNamespace<'_> {
+        ByNamespace { held: self.inventory.namespaces(), planned: planned(&self.plan) }
+    }
 }
 
 pub struct EarlyRemovalMetrics {
@@ -64,6 +79,13 @@ impl EarlyRemovalMetrics {
         self.publish(now);
     }
 
+    pub fn youngest(&self) -> Option<Youngest> {
+        let of = |(namespace, series): (&String, &Series)| {
+            Some(Youngest { age_seconds: series.ages.front()?.1.as_secs(), namespace: namespace.clone() })
+        };
+        self.series.iter().filter_map(of).min()
+    }
+
     pub fn publish(&mut self, now: Instant) {
         self.series.retain(|name, series| {
             let labels = [namespace_label(name)];
@@ -97,7 +119,7 @@ pub struct PlannedRemovalMetrics {
 
 /// The [`NAMESPACES`] that would lose the most, and the rest as [`OTHER`]. A pod that only awaits the removal of its
 /// sandboxes has gone already, as far as its tenant can tell.
-pub fn planned_by_namespace(plan: &Plan) -> BTreeMap<&str, Planned> {
+fn planned(plan: &Plan) -> BTreeMap<&str, Planned> {
     let mut all: HashMap<&str, Planned> = HashMap::new();
     for removal in plan.removals.iter().filter(|it| it.reason.is_for_a_finished_pod() && !it.terms.is_half_removed) {
         let early = removal.reason.is_early();
@@ -121,11 +143,11 @@ impl PlannedRemovalMetrics {
     }
 
     /// The caller holds scrapes.
-    pub fn record(&self, plan: &Plan) {
+    pub fn record(&self, planned: &BTreeMap<&str, Planned>) {
         let labels = |name: &str, when: &str| [namespace_label(name), ("when", when.to_owned())];
         self.pods.clear();
         self.youngest.clear();
-        for (name, planned) in planned_by_namespace(plan) {
+        for (name, planned) in planned {
             self.pods.get_or_create(&labels(name, "due")).set(planned.due as f64);
             self.pods.get_or_create(&labels(name, "early")).set(planned.early as f64);
             if let Some(age) = planned.youngest_early_age_seconds {

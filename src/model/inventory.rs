@@ -1,6 +1,6 @@
 //! Everything that the runtime holds, grouped by pod, and how it was listed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use bilgepump_common::lists::{Bytes, List, PerList};
@@ -8,7 +8,7 @@ use serde::Serialize;
 use strum::VariantArray;
 
 use super::pod::Pods;
-use super::record::{Container, Sandbox};
+use super::record::{Container, ContainerState, Sandbox, SandboxState};
 
 /// A way to read one list.
 #[derive(
@@ -92,8 +92,19 @@ impl Inventory {
         List::VARIANTS.iter().filter_map(gap).reduce(|first, second| format!("{first}; {second}"))
     }
 
-    /// The namespaces that hold the most bytes, largest first.
-    pub fn largest_namespaces(&self, most: usize) -> Vec<Share<'_>> {
+    /// How many of a list's records are in each state that it can have.
+    pub fn states(&self, list: List) -> BTreeMap<&'static str, usize> {
+        let containers =
+            |&state: &ContainerState| (state.into(), self.containers().filter(|c| c.state == state).count());
+        let sandboxes = |&state: &SandboxState| (state.into(), self.sandboxes().filter(|s| s.state == state).count());
+        match list {
+            List::Containers => ContainerState::VARIANTS.iter().map(containers).collect(),
+            List::Sandboxes => SandboxState::VARIANTS.iter().map(sandboxes).collect(),
+        }
+    }
+
+    /// The one that holds the most bytes is first.
+    pub fn namespaces(&self) -> Vec<Share<'_>> {
         let mut shares: HashMap<&str, Share<'_>> = HashMap::new();
         for pod in self.pods.values() {
             let namespace = &*pod.name.namespace;
@@ -103,7 +114,6 @@ impl Inventory {
         }
         let mut shares: Vec<Share<'_>> = shares.into_values().collect();
         shares.sort_unstable_by_key(|share| (std::cmp::Reverse(share.bytes.total()), share.namespace));
-        shares.truncate(most);
         shares
     }
 

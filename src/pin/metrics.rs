@@ -4,8 +4,9 @@ use prometheus_client::metrics::counter::Counter;
 use strum::VariantArray;
 
 use super::status::{Cause, PinStatus, State};
-use crate::metrics::{By, Gauge, Metrics, set_flag};
+use crate::metrics::{By, Gauge, Metrics, is_set, set_flag};
 
+#[derive(Clone)]
 pub struct PinMetrics {
     wanted: Gauge,
     pinned: Gauge,
@@ -34,6 +35,11 @@ impl PinMetrics {
 
     pub fn refusals(&self, cause: Cause) -> Counter {
         self.refusals.get_or_create_owned(&[("cause", cause.into_str())])
+    }
+
+    /// `None` if no pin is wanted.
+    pub fn is_pinned(&self) -> Option<bool> {
+        is_set(&self.wanted).then(|| is_set(&self.pinned))
     }
 
     pub fn record(&self, report: &PinStatus) {

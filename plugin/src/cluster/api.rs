@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use bilgepump_common::objects::{List, Metadata};
+use bilgepump_common::objects::{Metadata, list_in_pages};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
@@ -138,16 +138,11 @@ impl ApiProxy {
         fields: &str,
         wanted: impl Fn(&T) -> bool,
     ) -> Result<Vec<T>> {
-        let (mut items, mut next) = (Vec::new(), String::new());
-        loop {
-            let query = [("labelSelector", labels), ("fieldSelector", fields), ("limit", PAGE), ("continue", &next)];
-            let page: List<T> = self.read(path, &query).await?;
-            items.extend(page.items.into_iter().flatten().filter(&wanted));
-            next = page.metadata.r#continue;
-            if next.is_empty() {
-                return Ok(items);
-            }
-        }
+        let page = async |token: &str| {
+            let query = [("labelSelector", labels), ("fieldSelector", fields), ("limit", PAGE), ("continue", token)];
+            self.read(path, &query).await
+        };
+        list_in_pages(page, wanted).await
     }
 
     /// Sets annotations, and takes away those that are null. The UID keeps them off a later pod of the same name.

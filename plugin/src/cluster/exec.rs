@@ -17,7 +17,7 @@ const EXIT_LINE: &str = "command terminated with exit code";
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
-    #[error("the agent is too old for this plugin; upgrade it")]
+    #[error("the agent is too old for this plugin; upgrade it, or on a sunk node see docs/runbook.md")]
     TooOld,
     /// It exited 2, or would have.
     #[error("{0}")]

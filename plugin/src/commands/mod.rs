@@ -2,6 +2,7 @@
 
 mod agent_log;
 pub mod doctor;
+mod figures;
 pub mod history;
 mod journals;
 pub mod keep;

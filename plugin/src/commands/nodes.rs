@@ -1,4 +1,4 @@
-//! `nodes`: every agent's metrics, as a row for each node.
+//! `nodes`: every agent's page, as a row for each node.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,15 +7,16 @@ use std::ops::Add;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bilgepump_common::namespaces::Planned;
+use bilgepump_common::CAP;
+use bilgepump_common::page::{Page, Planned};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::figures::{Figures, Status};
 use super::scrape::{AT_ONCE, Scraper};
 use crate::args::NodesRequest;
 use crate::cluster::{Agent, AgentError, ApiError, COMMAND_TIMEOUT, Fleet, Member, NoAgent};
-use crate::metrics::{BAD_SETTINGS, Figures, Status};
 use crate::output::{self, Shortcomings, or_dash, progress, say};
 use crate::text::{age, causes, count};
 
@@ -47,7 +48,7 @@ enum State {
 pub async fn run(fleet: &Fleet, NodesRequest { selection, set }: &NodesRequest) -> Result<Shortcomings> {
     let members = fleet.members(selection.selector.as_deref()).await?;
     let bar = progress("Asking the agents", Some(members.len()));
-    let scraper = Scraper::new(fleet, "/metrics");
+    let scraper = Scraper::new(fleet);
     let rows = stream::iter(members).map(|member| Row::read(fleet, &scraper, member, set)).buffer_unordered(AT_ONCE);
     let mut rows: Vec<Row> = rows.inspect(|_| bar.inc(1)).try_collect().await?;
     drop(bar);
@@ -89,16 +90,17 @@ pub async fn run(fleet: &Fleet, NodesRequest { selection, set }: &NodesRequest) 
 
 /// With `set`, the plan is that of `bilgepump status`, which has no way to remove anything.
 async fn figures(fleet: &Fleet, scraper: &Scraper<'_>, agent: &Agent, set: &[String]) -> Result<Figures> {
-    let figures = Figures::parse(&scraper.page(agent).await?)?;
+    let page = scraper.page(agent).await?;
     if set.is_empty() {
-        return Ok(figures);
+        return Ok(page.into());
     }
     // Its refusal would be taken for one of `set`.
-    ensure!(!figures.notes.contains(&BAD_SETTINGS), "its own settings are bad");
+    ensure!(!page.has_bad_settings, "its own settings are bad");
     let flags = Vec::from_iter(set.iter().map(|setting| format!("--set={setting}")));
     let command = Vec::from_iter(["status", "--output=json"].into_iter().chain(flags.iter().map(String::as_str)));
     let status = scraper.exec(agent, &command, fleet.options.timeout.unwrap_or(COMMAND_TIMEOUT)).await?.json()?;
-    figures.with_plan(Status::deserialize(status).context("the agent could make no plan")?)
+    let plan = Status::deserialize(status).context("the agent could make no plan")?.into();
+    Ok(Page { plan, youngest_early_removal: None, ..page }.into())
 }
 
 impl Row {
@@ -148,7 +150,7 @@ impl Row {
             let dash = || "-".to_owned();
             return [node, status, dash(), dash(), dash(), dash(), dash(), dash(), dash(), note];
         };
-        let share = |bytes: u64| format!("{}%", bytes.saturating_mul(100) / figures.limit_bytes);
+        let share = |bytes: u64| format!("{}%", bytes.saturating_mul(100) / CAP);
         let mode = match (figures.collecting, figures.dry_run) {
             (true, _) => "collecting",
             (false, true) => "dry run",

@@ -1,10 +1,11 @@
-//! Gets a page of an agent's from its port, through the API server, or else by `exec`.
+//! Gets an agent's page from its port, through the API server, or else by `exec`.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bilgepump_common::page::{Page, ROUTE};
 use tokio::sync::Semaphore;
 
 use crate::cluster::{Agent, AgentError, ApiError, ExecResult, Fleet, RECEIPT, is_forbidden};
@@ -19,7 +20,6 @@ const EXECS_AT_ONCE: usize = 16;
 
 pub struct Scraper<'a> {
     fleet: &'a Fleet,
-    route: &'static str,
     limit: Duration,
     execs: Semaphore,
     /// The right that `exec` lacks. One refusal spares the other nodes the try.
@@ -28,15 +28,20 @@ pub struct Scraper<'a> {
 }
 
 impl<'a> Scraper<'a> {
-    pub fn new(fleet: &'a Fleet, route: &'static str) -> Self {
+    pub fn new(fleet: &'a Fleet) -> Self {
         let (limit, execs) = (fleet.options.timeout.unwrap_or(TIMEOUT), Semaphore::new(EXECS_AT_ONCE));
-        Self { fleet, route, limit, execs, missing_right: OnceCell::new(), closed_ports: RefCell::default() }
+        Self { fleet, limit, execs, missing_right: OnceCell::new(), closed_ports: RefCell::default() }
     }
 
-    pub async fn page(&self, agent: &Agent) -> Result<String> {
+    pub async fn page(&self, agent: &Agent) -> Result<Page> {
+        let page: Page =
+            serde_json::from_str(&self.text(agent).await?).ok().context("its port serves something else")?;
+        ensure!(!page.version.is_empty(), AgentError::TooOld);
+        Ok(page)
+    }
+
+    async fn text(&self, agent: &Agent) -> Result<String> {
         let by_port = match self.by_port(agent).await {
-            // That is the agent's own answer to a route that it does not have.
-            Err(error) if error.to_string().contains("try /metrics") => bail!(AgentError::TooOld),
             Err(error) if !is_forbidden(&error) => causes(error.as_ref()),
             page => return page,
         };
@@ -59,14 +64,14 @@ impl<'a> Scraper<'a> {
     }
 
     async fn by_port(&self, Agent { namespace, pod, port, .. }: &Agent) -> Result<String> {
-        let path = format!("namespaces/{namespace}/pods/{pod}:{port}/proxy{}", self.route);
+        let path = format!("namespaces/{namespace}/pods/{pod}:{port}/proxy{ROUTE}");
         let page = tokio::time::timeout(self.limit, self.fleet.api.bytes(&path, &[], LARGEST_PAGE)).await;
         Ok(String::from_utf8_lossy(&page.map_err(|_| anyhow!("no answer in {:?}", self.limit))??).into_owned())
     }
 
     async fn by_exec(&self, agent: &Agent) -> Result<String> {
         // Kubectl has to start and to log in, too.
-        let (command, limit) = (["metrics", RECEIPT, "--", &agent.address, self.route], self.limit.saturating_mul(2));
+        let (command, limit) = (["metrics", RECEIPT, "--", &agent.address, ROUTE], self.limit.saturating_mul(2));
         let mut answer = self.exec(agent, &command, limit).await?;
         let (page, errors) = (std::mem::take(&mut answer.stdout), answer.finish());
         ensure!(errors.is_empty(), errors.join("; "));

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bilgepump_common::CAP;
-use bilgepump_common::namespaces::{HOURS, Held, Namespaces, ROUTE, Removed};
+use bilgepump_common::page::{HOURS, Held, Page, Removed};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
@@ -40,12 +40,8 @@ pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
     let mut members = fleet.members(selection.selector.as_deref()).await?;
     members.retain(|member| !matches!(member.agent, Err(NoAgent::Absent(_))));
     ensure!(!members.is_empty(), "no node has an agent");
-    let (bar, scraper) = (progress("Asking the agents", Some(members.len())), &Scraper::new(fleet, ROUTE));
-    let read = async |Member { node, agent, .. }| {
-        let page =
-            async { serde_json::from_str(&scraper.page(&agent?).await?).context("its port serves something else") };
-        (node, page.await)
-    };
+    let (bar, scraper) = (progress("Asking the agents", Some(members.len())), &Scraper::new(fleet));
+    let read = async |Member { node, agent, .. }| (node, async { scraper.page(&agent?).await }.await);
     let mut pages = stream::iter(members).map(read).buffer_unordered(AT_ONCE);
     let (mut rows, mut failed_nodes) = (BTreeMap::new(), BTreeMap::new());
     while let Some((node, page)) = pages.next().await {
@@ -74,7 +70,7 @@ pub async fn run(fleet: &Fleet, selection: &Selection) -> Result<Shortcomings> {
 }
 
 /// Adds as much as the agent knows, and fails if that is not all.
-fn add(rows: &mut BTreeMap<String, Row>, node: &str, Namespaces { held, removed }: Namespaces) -> Result<()> {
+fn add(rows: &mut BTreeMap<String, Row>, node: &str, Page { held, removed, .. }: Page) -> Result<()> {
     for (namespace, &held) in held.iter().flatten() {
         let (row, bytes) = (rows.entry(namespace.clone()).or_default(), held.container_bytes.max(held.sandbox_bytes));
         row.held.add(held);

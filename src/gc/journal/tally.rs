@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
-use bilgepump_common::namespaces::{HOURS, Removed};
+use bilgepump_common::page::{HOURS, Removed};
 use jiff::Timestamp;
 
 use super::entry::Entry;

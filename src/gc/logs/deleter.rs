@@ -36,7 +36,7 @@ const SHORTAGE_OVER: Duration = Duration::from_mins(1);
 const RECLAIMING_OVER: Duration = Duration::from_mins(1);
 
 pub struct LogDeleter {
-    metrics: LogDiskMetrics,
+    pub metrics: LogDiskMetrics,
     errors: Errors,
     tenants: EventQueue,
     last_pass: watch::Receiver<Option<LastPass>>,

@@ -7,7 +7,7 @@ use crate::model::Disk;
 
 pub struct LogDiskMetrics {
     free: By<1, Gauge>,
-    short: Gauge,
+    pub short: Gauge,
     pub pods: Counter,
     pub bytes: Counter,
 }

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use bilgepump_common::give_up::Stage;
 
+use super::cut_short::CutShort;
 use super::rounds::Rounds;
 use crate::contract::{can_be_given_up, give_up, is_deleted};
 use crate::gc::Pass;
 use crate::gc::policy::{Decision, Pace, Reason, Removal, stage};
 use crate::model::{CRITICAL, Keep, PodUid};
 use crate::node::KubeletListing;
-use crate::text::{age, count, printable};
+use crate::text::printable;
 
 /// How often pods may come back. On a real node they do so once or twice.
 const MOST_RETURNS: u32 = 8;
@@ -69,8 +70,9 @@ pub async fn obstacle(pass: &Pass) -> Option<String> {
     ))
 }
 
-/// Makes the safe removals, and gives up the `named` pods that are deleted whenever those leave a list over the cap.
-pub async fn finish_deletions(named: &HashSet<PodUid>, rounds: &mut Rounds<'_>, pass: &mut Pass) -> Result<(), String> {
+/// Makes the safe removals, and gives up the named pods that are deleted whenever those leave a list over the cap.
+pub async fn finish_deletions(rounds: &mut Rounds<'_>, pass: &mut Pass) -> Result<(), CutShort> {
+    let named = rounds.named;
     let any_is_gone = named.iter().any(|uid| !is_being_deleted(uid, pass));
     let (mut last_removal, mut has_acted, mut returns) = (Instant::now(), false, 0);
     loop {
@@ -83,11 +85,9 @@ pub async fn finish_deletions(named: &HashSet<PodUid>, rounds: &mut Rounds<'_>, 
             if removals.is_empty() && !may_have_missed {
                 return Ok(());
             } else if returns == MOST_RETURNS {
-                return Err(format!(
-                    "kubelet has started deleted pods again {returns} times; restart it, and try again"
-                ));
+                return Err(CutShort::StartedAgain(returns));
             }
-            obstacle(pass).await.map_or(Ok(()), Err)?;
+            obstacle(pass).await.map_or(Ok(()), |why| Err(CutShort::Runtime(why)))?;
             // The first shows whether a stop works at all.
             removals.truncate(if pods == 0 { 1 } else { usize::MAX });
             pass.plan.removals = removals;
@@ -105,10 +105,7 @@ pub async fn finish_deletions(named: &HashSet<PodUid>, rounds: &mut Rounds<'_>, 
             last_removal = Instant::now();
             returns += u32::from(rounds.tally.given_up.len() == pods);
         } else if last_removal.elapsed() > PATIENCE {
-            let (pods, time) = (count(named.len(), "pod"), age(PATIENCE));
-            return Err(format!(
-                "kubelet has not finished deleting the {pods} after {time}; see that it runs, and try again"
-            ));
+            return Err(CutShort::NotDeleted(named.len(), PATIENCE));
         }
         rounds.look_after(if has_removed { Duration::ZERO } else { POLL }, pass).await?;
     }

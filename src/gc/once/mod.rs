@@ -1,5 +1,6 @@
 //! One sweep from start to end, as `bilgepump sweep` makes it, and as the daemon does on an order.
 
+mod cut_short;
 mod give_up;
 mod rounds;
 mod run;

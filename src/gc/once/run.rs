@@ -1,16 +1,17 @@
 //! The settings, the first look, and then the dry run or the rounds.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing::warn;
 
+use super::cut_short::CutShort;
 use super::give_up::{find, finish_deletions};
-use super::rounds::{ABANDONED, Rounds};
+use super::rounds::Rounds;
 use super::summary::Summary;
 use crate::cluster::PodLister;
-use crate::config::{Config, Pause, ProofMode, Sources};
+use crate::config::{Config, Pause, ProofMode, Seen, Sources};
 use crate::gc::{Collector, Pass, Progress, post_events, post_given_up};
 use crate::interrupt::Interrupt;
 use crate::logging::Reminder;
@@ -77,15 +78,28 @@ pub async fn sweep_once(
     }
 
     bar.set_style(ProgressStyle::with_template("Removing {wide_bar} {pos}/{len} records, {eta} left")?);
-    let mut rounds = Rounds::new(sources, &config, &mut interrupt, bar, collector, pods, before.before_bytes);
-    rounds.named = named.clone();
+    let (sweeper, tally, events) = Default::default();
+    let (interrupt, left) = (&mut interrupt, before.before_bytes);
+    let mut rounds = Rounds {
+        sources,
+        config: &config,
+        named: &named,
+        interrupt,
+        bar,
+        collector,
+        pods,
+        sweeper,
+        tally,
+        events,
+        left,
+    };
     let cut_short = match named.is_empty() {
         true => rounds.run(&mut pass).await.err(),
-        false => finish_deletions(&named, &mut rounds, &mut pass).await.err(),
+        false => finish_deletions(&mut rounds, &mut pass).await.err(),
     };
-    let Rounds { tally, events, left, .. } = rounds;
+    let Rounds { tally, events, left, interrupt, .. } = rounds;
     bar.finish_and_clear();
-    if config.gc.proof == ProofMode::Api && cut_short.as_deref() != Some(ABANDONED) {
+    if config.gc.proof == ProofMode::Api && !matches!(cut_short, Some(CutShort::Abandoned)) {
         let given_up = tally.given_up.iter().map(|pod| post_given_up(connector.clone(), pod.clone()));
         let given_up = futures_util::future::join_all(given_up);
         let posts = futures_util::future::join(given_up, post_events(connector.clone(), events.take_last()));
@@ -103,12 +117,12 @@ pub async fn sweep_once(
 
 /// The settings once they have settled, and whether the command line asks for a dry run.
 async fn settled_settings(sources: &Sources) -> Result<(Config, bool)> {
-    let (mut seen, mut since, mut said) = (sources.read(), Instant::now(), Reminder::default());
+    let (mut seen, mut said) = (Seen::now(sources), Reminder::default());
     loop {
-        let loaded = seen.load()?;
+        let loaded = seen.layers.load()?;
         let settle_time = loaded.config.gc.settle_time;
         // The clock may have been set back, so the files' own times must not be the only way out.
-        let unsettled = sources.unsettled(&loaded.config).filter(|_| since.elapsed() < settle_time);
+        let unsettled = sources.unsettled(&loaded.config).filter(|_| !seen.has_stood(settle_time));
         if let Some(why) = said.due(unsettled.as_ref()) {
             warn!(
                 "{why}, and may be in the middle of a save; waiting until it has stood for {}, which \
@@ -119,10 +133,8 @@ async fn settled_settings(sources: &Sources) -> Result<(Config, bool)> {
         if unsettled.is_some() {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        match sources.read() {
-            now if now != seen => (seen, since) = (now, Instant::now()),
-            _ if unsettled.is_some() => {}
-            _ => return Ok((loaded.config.clone(), loaded.is_from_a_flag("gc.dry_run"))),
+        if !seen.look_again() && unsettled.is_none() {
+            return Ok((loaded.config.clone(), loaded.is_from_a_flag("gc.dry_run")));
         }
     }
 }

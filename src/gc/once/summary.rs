@@ -7,7 +7,9 @@ use bilgepump_common::exit::Shortcomings;
 use serde::Serialize;
 use strum::VariantArray;
 
+use super::cut_short::CutShort;
 use crate::config::Pause;
+use crate::cri::ErrorKind;
 use crate::gc::Pass;
 use crate::gc::policy::{Decision, Reason, Shortfall};
 use crate::gc::sweep::{End, Outcome};
@@ -40,6 +42,9 @@ pub struct Tally {
     pub given_up: Vec<PodRef>,
     pub failures: Vec<Failure>,
     pub journal_error: Option<String>,
+    /// How many of the last pods have timed out.
+    #[serde(skip)]
+    pub(super) timeouts_in_a_row: usize,
 }
 
 #[derive(Default, Serialize)]
@@ -81,7 +86,7 @@ impl Summary {
         last: &Pass,
         after_bytes: Bytes,
         tally: Tally,
-        cut_short: Option<String>,
+        cut_short: Option<CutShort>,
     ) -> Self {
         let mut problems = cut_short
             .map_or_else(|| problems(last, after_bytes), |why| vec![format!("the sweep was cut short: {why}")]);
@@ -156,6 +161,8 @@ impl Tally {
         if outcome.reason == Reason::GivenUp && outcome.records() > 0 && is_new {
             self.given_up.push(outcome.pod.clone());
         }
+        let timed_out = matches!(&outcome.end, End::Failed(error) if error.kind == ErrorKind::Timeout);
+        self.timeouts_in_a_row = if timed_out { self.timeouts_in_a_row + 1 } else { 0 };
         if let End::Failed(error) = outcome.end {
             self.failures.push(Failure { pod: outcome.pod, error: error.to_string() });
         }

@@ -25,7 +25,7 @@ pub use candidate::SweepState;
 pub use decided_by::DecidedBy;
 pub use fair_order::thin_up_to;
 pub use outlook::{outlook, stage};
-pub use plan::Plan;
+pub use plan::{Plan, REPLAN};
 pub use planner::plan;
 pub use removal::{Pace, Removal};
 pub use shortfall::Shortfall;

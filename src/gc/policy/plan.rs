@@ -1,8 +1,13 @@
 //! What one pass has decided.
 
+use std::time::Duration;
+
 use super::removal::Removal;
 use super::verdict::{Decision, Verdict};
 use crate::model::{Bytes, CRITICAL, List, PerList, Percent, PodUid};
+
+/// A plan in progress is renewed at least this often, well before its proof runs out. So is the belief in streaming.
+pub const REPLAN: Duration = Duration::from_mins(1);
 
 #[derive(Debug)]
 pub struct Plan {

@@ -50,6 +50,11 @@ impl Sweeper {
         self.queue = None;
     }
 
+    /// Whether any removal has not begun.
+    pub fn has_more(&self) -> bool {
+        self.queue.is_some()
+    }
+
     pub fn pending(&self) -> usize {
         self.queue.as_ref().map_or(0, |queue| queue.removals.len()) + self.tasks.len()
     }

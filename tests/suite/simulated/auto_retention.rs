@@ -39,7 +39,7 @@ fn a_job_that_failed_on_friday_has_its_log_on_monday_and_every_command_says_why(
     );
     assert!(here["due_at"].is_null() && here["may_go_early"] == true);
     fleet.add_agent("n1", None);
-    fleet.serve_namespaces_of("n1", &sim);
+    fleet.serve_page_of("n1", &sim, "");
     assert!(row(&fleet.plugin("top").ok().says("ten newest on a node"), "batch").starts_with("batch 11 9 "));
 
     let daemon = sim.daemon("");

@@ -64,7 +64,7 @@ fn nodes_shows_what_other_settings_would_take_and_removes_nothing_whatever_they_
     sim.world().add_many("load", 2, Pod { namespace: "etl", ..Pod::old() });
     for node in ["n1", "n2"] {
         fleet.add_simulated(node, &sim);
-        fleet.objects().pages.insert(format!("agent-{node}"), Some(page_of(&sim, "")));
+        fleet.serve_page_of(node, &sim, "");
     }
     let nodes = |flags: &str| fleet.plugin(&format!("nodes {flags}"));
     let [today, the_same] = ["-o json", "-o json --set gc.min_age=1m"].map(|flags| nodes(flags).ok().json());
@@ -77,8 +77,7 @@ fn nodes_shows_what_other_settings_would_take_and_removes_nothing_whatever_they_
 
     nodes("--set gc.retentoin=1h").exits(2).says("did you mean gc.retention?");
     nodes("--set gc.retention").exits(2).says("KEY=VALUE");
-    fleet.add_scripted("old", r#"echo '{"node": "old", "complete": true}'"#);
-    fleet.objects().pages.insert("agent-old".into(), Some(page_of(&sim, "")));
+    fleet.add_agent("old", Some(r#"{"held": {}, "removed": {}}"#));
     assert!(row(&nodes("--set gc.retention=1h").exits(1), "old").contains("too old"));
 }
 

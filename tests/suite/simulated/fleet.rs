@@ -112,7 +112,7 @@ fn behind_a_firewall_nodes_asks_by_exec_and_gives_that_up_at_the_first_refusal()
 
     // A page that is cut short would give wrong figures.
     let fleet = Fleet::new();
-    fleet.add_scripted("n1", "echo bilgepump_list_limit_bytes 16777216");
+    fleet.add_scripted("n1", "echo {");
     fleet.objects().pages.clear();
     fleet.plugin("nodes").exits(1).says("was cut short");
 
@@ -407,13 +407,16 @@ fn an_agent_that_is_too_old_gets_one_error() {
     let fleet = Fleet::new();
     let refusal = "echo \"error: unexpected argument '$2' found\" >&2; exit 2";
     fleet.add_scripted("n1", &format!(r#"case $1 in history) echo '{{"entries": []}}' ;; *) {refusal}; esac"#));
-    fleet.objects().pages.insert("agent-n1".into(), Some("bilgepump_list_limit_bytes 16777216\n".into()));
+    fleet.objects().pages.insert("agent-n1".into(), Some(r#"{"held": {}, "removed": {}}"#.into()));
     fleet.objects().pods[0]["spec"]["containers"][0]["env"] = json!([]);
     for command in ["why job --node n1", "logs job --node n1", "history --node n1"] {
         let said = fleet.plugin(command).exits(1).stderr;
-        assert_eq!(said, "error: on n1: the agent is too old for this plugin; upgrade it\n");
+        assert_eq!(
+            said,
+            "error: on n1: the agent is too old for this plugin; upgrade it, or on a sunk node see docs/runbook.md\n"
+        );
     }
-    fleet.plugin("rescue n1").exits(1).says("too old").says("exec agent-n1 -- bilgepump sweep");
+    fleet.plugin("rescue n1").exits(1).says("too old").says("docs/runbook.md");
     assert_eq!(fleet.plugin("nodes -o json").exits(1).says("upgrade it").json()["nodes"][0]["agent"], "too_old");
 }
 

@@ -159,7 +159,7 @@ fn top_sums_every_namespace_over_the_nodes_and_outlasts_a_restart_of_the_agents(
     small.world().add("small", Pod { namespace: "web", ..Pod::live() });
     for (node, sim) in [("n1", &sim), ("n2", &sim), ("n0", &small)] {
         fleet.add_agent(node, None);
-        fleet.serve_namespaces_of(node, sim);
+        fleet.serve_page_of(node, sim, "");
     }
     let top = fleet.plugin("top").ok();
     assert!(top.stdout.lines().nth(1).unwrap().starts_with("web "), "{top:?}");

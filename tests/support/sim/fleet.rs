@@ -30,10 +30,8 @@ const SERVER_PATH: &str = "/clusters/one";
 pub struct Objects {
     pub nodes: Vec<Value>,
     pub pods: Vec<Value>,
-    /// Each agent's metrics, by its pod's name. With `None` it hangs.
+    /// Each agent's page, by its pod's name. With `None` it hangs.
     pub pages: HashMap<String, Option<String>>,
-    /// The same for its page of namespaces.
-    namespaces: HashMap<String, String>,
     /// What kubelet has, by `POD/CONTAINER`.
     pub logs: HashMap<String, String>,
     /// How many lines of a log kubelet sends before it stops, and what it says then.
@@ -51,7 +49,7 @@ pub struct Objects {
     pub guarded: Vec<&'static str>,
     /// Then no Node's lease is renewed.
     pub kubelet_is_stopped: bool,
-    /// How many pages of metrics have been sent.
+    /// How many pages have been sent.
     pub pages_sent: usize,
     /// Makes every request that hangs fail, as when the API server gives up on it.
     pub end_the_hanging: CancellationToken,
@@ -83,15 +81,11 @@ pub fn agent_pod(namespace: &str, name: &str, node: &str) -> Value {
 
 /// What a real daemon serves once it has made a plan for this node.
 pub fn page_of(sim: &Sim, flags: &str) -> String {
-    served_by(sim, flags, "/metrics")
-}
-
-fn served_by(sim: &Sim, flags: &str, route: &str) -> String {
     let daemon = sim.daemon(flags);
     daemon.http.await_metric("last_success_timestamp_seconds", |time| time > 0.0);
     daemon.http.await_pass();
     eventually("the journal has been read", || {
-        Some(daemon.http.get(route)?.1).filter(|it| !it.contains(r#""removed":null"#))
+        Some(daemon.http.get("/namespaces")?.1).filter(|it| !it.contains(r#""removed":null"#))
     })
 }
 
@@ -133,11 +127,10 @@ impl Fleet {
     pub fn of_many(nodes: usize, hanging: usize) -> Self {
         let (fleet, sim, padding) = (Self::new(), Sim::new(CRI_O), filler(8000));
         sim.world().add_many("job", 20, Pod::young());
-        let (page, namespaces) = (page_of(&sim, ""), served_by(&sim, "", "/namespaces"));
+        let page = page_of(&sim, "");
         for number in 0..nodes {
             let hangs = hanging > 0 && (number + 1) % (nodes / hanging) == 0;
             fleet.add_agent(&format!("n{number:04}"), (!hangs).then_some(&page));
-            fleet.objects().namespaces.extend((!hangs).then(|| (format!("agent-n{number:04}"), namespaces.clone())));
         }
         let mut objects = fleet.objects();
         let Objects { nodes, pods, .. } = &mut *objects;
@@ -181,9 +174,9 @@ impl Fleet {
         objects.pages.insert(name, page.map(str::to_owned));
     }
 
-    pub fn serve_namespaces_of(&self, node: &str, sim: &Sim) {
-        let page = served_by(sim, "", "/namespaces");
-        self.objects().namespaces.insert(format!("agent-{node}"), page);
+    pub fn serve_page_of(&self, node: &str, sim: &Sim, flags: &str) {
+        let page = page_of(sim, flags);
+        self.objects().pages.insert(format!("agent-{node}"), Some(page));
     }
 
     /// A node on which this script answers for `bilgepump`.
@@ -252,7 +245,7 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, base: &'s
             let reply = all.lock().unwrap().answer(path, head.uri.query().unwrap_or_default(), patch);
             let (code, body) = match reply {
                 Some(reply) => {
-                    all.lock().unwrap().pages_sent += usize::from(path.ends_with("/proxy/metrics"));
+                    all.lock().unwrap().pages_sent += usize::from(path.ends_with("/proxy/namespaces"));
                     reply
                 }
                 None => {
@@ -368,12 +361,11 @@ impl Objects {
                 Some(object) => Some((200, object.to_string())),
                 None => failure(404, "not found"),
             },
-            ["pods", name, "proxy", "metrics"] => match name.strip_suffix(":20261").and_then(|it| self.pages.get(it)) {
-                Some(page) => Some((200, page.clone()?)),
-                None => failure(503, "connection refused"),
-            },
             ["pods", name, "proxy", "namespaces"] => {
-                Some((200, self.namespaces.get(name.strip_suffix(":20261")?)?.clone()))
+                match name.strip_suffix(":20261").and_then(|it| self.pages.get(it)) {
+                    Some(page) => Some((200, page.clone()?)),
+                    None => failure(503, "connection refused"),
+                }
             }
             ["pods", name, "log"] => {
                 let Some(log) = self.logs.get(&format!("{name}/{}", term("container"))) else {

@@ -1,4 +1,4 @@
-//! Whether `gc.max_pod_retention` gives the pods less than was asked. The agents' metrics say, to whoever may read them.
+//! Whether `gc.max_pod_retention` gives the pods less than was asked. The agents say, to whoever may ask them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,29 +9,20 @@ use futures_util::{StreamExt, stream};
 use crate::cluster::{Fleet, Pod};
 use crate::commands::journals::some_of;
 use crate::commands::scrape::Scraper;
-use crate::metrics::max_pod_retention;
 use crate::text::age;
 
 const AT_ONCE: usize = 16;
 const DEFAULT: Duration = Duration::from_hours(7 * 24);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Bound {
-    Known(Retention),
-    /// It also does not know the annotation that keeps a retention from being shortened.
-    OldAgent,
-    Unreadable,
-}
-
-/// By node.
-pub struct Bounds<'a>(BTreeMap<&'a str, Bound>);
+/// By node. `None` if it cannot be read.
+pub struct Bounds<'a>(BTreeMap<&'a str, Option<Retention>>);
 
 impl<'a> Bounds<'a> {
     pub async fn read(fleet: &Fleet, pods: &'a [Pod]) -> Self {
-        let scraper = &Scraper::new(fleet, "/metrics");
-        let read = async |node: &str| match async { scraper.page(&fleet.agent_on(node).await?).await }.await {
-            Ok(page) => max_pod_retention(&page).map_or(Bound::OldAgent, Bound::Known),
-            Err(_) => Bound::Unreadable,
+        let scraper = &Scraper::new(fleet);
+        let read = async |node: &str| {
+            let page = scraper.page(&fleet.agent_on(node).await.ok()?).await.ok()?;
+            Some(page.max_pod_retention.map_or(Retention::Never, Retention::For))
         };
         let nodes = BTreeSet::from_iter(pods.iter().map(|pod| &*pod.spec.node_name).filter(|node| !node.is_empty()));
         Self(stream::iter(nodes).map(|node| async move { (node, read(node).await) }).buffered(AT_ONCE).collect().await)
@@ -39,29 +30,22 @@ impl<'a> Bounds<'a> {
 
     /// The most that the pod can be promised.
     pub fn of(&self, pod: &Pod) -> Retention {
-        match self.0.get(&*pod.spec.node_name) {
-            Some(&Bound::Known(bound)) => bound,
-            _ => Retention::For(DEFAULT),
-        }
+        self.0.get(&*pod.spec.node_name).copied().flatten().unwrap_or(Retention::For(DEFAULT))
     }
 
     pub fn notes(&self, length: &str) -> Vec<String> {
-        let (asked, mut by_bound) = (Retention::asked_by(length), BTreeMap::<Bound, Vec<String>>::new());
+        let (asked, mut by_bound) = (Retention::asked_by(length), BTreeMap::<Option<Retention>, Vec<String>>::new());
         self.0.iter().for_each(|(&node, &bound)| by_bound.entry(bound).or_default().push(node.to_owned()));
         let note = |(bound, nodes): (_, Vec<String>)| match (bound, some_of(&nodes)) {
-            (Bound::OldAgent, nodes) => Some(format!(
-                "The agent on {nodes} is of an earlier release, and keeps a pod for no longer than you asked, even if its \
-             settings would."
-            )),
-            (Bound::Known(Retention::ZERO), nodes) => {
+            (Some(Retention::ZERO), nodes) => {
                 Some(format!("The annotation has no effect on {nodes}; ask an operator."))
             }
-            (Bound::Known(bound @ Retention::For(most)), nodes) if bound < asked => Some(format!(
+            (Some(bound @ Retention::For(most)), nodes) if bound < asked => Some(format!(
                 "That is more than gc.max_pod_retention allows on {nodes}. A pod there gets {}, or its ordinary retention \
              if that is longer.",
                 age(most)
             )),
-            (Bound::Unreadable, _) => Some(format!(
+            (None, _) => Some(format!(
                 "By default a node allows at most {}. This cluster's gc.max_pod_retention could not be read, and may be less.",
                 age(DEFAULT)
             )),

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bilgepump_common::give_up::MOST_PODS;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -11,6 +11,7 @@ use super::drain::Drain;
 use super::order::{Orders, Swept};
 use super::plan::{NeedsAPlan, Plan, PlannedPod, plan};
 use super::summary::{self, each, stays_over_the_cap};
+use crate::cluster::AgentError;
 use crate::text::printable;
 
 pub enum Ended {
@@ -63,8 +64,7 @@ async fn plan_for(orders: &Orders<'_>, look: &Swept, only: Option<&[PlannedPod]>
     if !stays_over_the_cap(&look.summary) {
         return Ok(Plan::GiveUp(Vec::new()));
     }
-    let outlook =
-        look.outlook.as_ref().context("the agent is too old to give pods up; docs/runbook.md has other ways")?;
+    let outlook = look.outlook.as_ref().ok_or(AgentError::TooOld)?;
     if let Some(obstacle) = &outlook.obstacle {
         bail!("giving pods up would free nothing: {obstacle}");
     }

@@ -50,13 +50,7 @@ impl Orders<'_> {
 }
 
 async fn give(fleet: &Fleet, agent: &Agent, set: Vec<String>, give_up: Vec<String>) -> Result<Swept> {
-    ensure!(
-        agent.takes_orders,
-        "the agent is too old for this plugin, and a sunk node cannot start a newer one; run `kubectl -n {} exec {} -- \
-         bilgepump sweep --set gc.dry_run=false`",
-        agent.namespace,
-        agent.pod
-    );
+    ensure!(agent.takes_orders, AgentError::TooOld);
     let id = OrderId(fastrand::u32(..));
     // Whoever could not read the answer gives no order.
     answer(fleet, agent, &id.outcome_event()).await?;

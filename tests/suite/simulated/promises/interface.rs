@@ -12,7 +12,7 @@ use crate::simulated::orders::fleet_of;
 use crate::support::cri::uid_of;
 use crate::support::node::{ROOT, search_path};
 use crate::support::process::{Endpoint, Ran, plugin, product, run};
-use crate::support::sim::fleet::{Fleet, page_of};
+use crate::support::sim::fleet::Fleet;
 use crate::support::sim::*;
 use crate::support::until;
 
@@ -233,7 +233,7 @@ fn every_released_exit_code_and_json_field_of_the_plugin_is_still_there() {
     let (mut interface, fleet, sim) = (Interface::default(), Fleet::new(), ordinary_node());
     sim.world().add_many("fat", 17, Pod::young().fat());
     fleet.add_simulated("n1", &sim);
-    fleet.objects().pages.insert("agent-n1".into(), Some(page_of(&sim, "--dry-run")));
+    fleet.serve_page_of("n1", &sim, "--dry-run");
     let _daemon = fleet.start_daemon("n1", &sim, "--dry-run");
     for arguments in
         ["nodes -o json", "rescue n1 -o json", "why old --node n1 -o json", "history --node n1 -o json", "rescue n2"]
@@ -247,7 +247,7 @@ fn every_released_exit_code_and_json_field_of_the_plugin_is_still_there() {
         .objects()
         .pods
         .push(json!({"metadata": metadata, "spec": {"nodeName": "n1"}, "status": {"phase": "Running"}}));
-    fleet.serve_namespaces_of("n1", &sim);
+    fleet.serve_page_of("n1", &sim, "");
     for arguments in [
         "top -o json",
         "history --summary --node n1 -o json",

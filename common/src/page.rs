@@ -1,8 +1,12 @@
-//! What an agent tells the plugin of each namespace. It serves [`Namespaces`] at `/namespaces`, for `top`.
+//! What an agent tells the plugin of its node, for `nodes`, `top` and `keep`. The port is open, so it names no pod.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use crate::estimate::Estimate;
+use crate::lists::Bytes;
 
 pub const ROUTE: &str = "/namespaces";
 /// Stands for the namespaces that are not named. Kubernetes allows no such name.
@@ -10,20 +14,52 @@ pub const OTHER: &str = "_other";
 /// How far back removals are counted.
 pub const HOURS: i64 = 24;
 
-#[derive(Default, Deserialize, Serialize)]
-pub struct Namespaces {
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Page {
+    pub version: String,
+    pub collecting: bool,
+    pub dry_run: bool,
+    pub has_bad_settings: bool,
+    /// The most that an annotation can ask for. `None` if there is no limit.
+    pub max_pod_retention: Option<Duration>,
+    /// `None` if no pin is wanted.
+    pub etcd_pinned: Option<bool>,
+    pub log_disk_short: bool,
+    /// `None` until the runtime has been listed.
+    pub list_bytes: Option<Bytes>,
+    /// The largest messages that kubelet has to receive.
+    pub message_bytes: Option<Bytes>,
+    pub plan: PlanFigures,
+    /// Of the last hour.
+    pub youngest_early_removal: Option<Youngest>,
     /// `None` until the runtime has been listed whole.
     pub held: Option<BTreeMap<String, Held>>,
     /// `None` until the journal has been read, and while it cannot be.
     pub removed: Option<BTreeMap<String, Removed>>,
 }
 
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct PlanFigures {
+    pub by_namespace: BTreeMap<String, Planned>,
+    pub estimate: Option<Estimate>,
+    pub is_incomplete: bool,
+    pub lacks_proof: bool,
+    pub falls_short: bool,
+}
+
+#[derive(Clone, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Youngest {
+    pub age_seconds: u64,
+    pub namespace: String,
+}
+
 /// A namespace's records, whether its pods have finished or not.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Held {
     pub pods: u64,
-    /// Those that are past their retention, and stay as its newest. An earlier release has none.
-    #[serde(default)]
+    /// Those that are past their retention, and stay as its newest.
     pub newest_pods: u64,
     pub container_bytes: u64,
     pub sandbox_bytes: u64,
