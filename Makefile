@@ -3,7 +3,7 @@ export BILGEPUMP_TOOLS ?= $(HOME)/.cache/bilgepump
 
 # A real node needs root. The build does not, so only what was built goes through sudo.
 ifneq ($(shell id -u),0)
-AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP_PATIENCE,BILGEPUMP_RUN,BILGEPUMP,BILGEPUMP_BASELINE,BILGEPUMP_TOOLS,BILGEPUMP_CRIO,BILGEPUMP_FROM_PATH,BILGEPUMP_IMAGE,BILGEPUMP_CHART,TEKTON_CRDS"'
+AS_ROOT := --config 'target."cfg(unix)".runner = "sudo --preserve-env=PATH,BILGEPUMP_PATIENCE,BILGEPUMP_RUN,BILGEPUMP,BILGEPUMP_BASELINE,BILGEPUMP_TOOLS,BILGEPUMP_CRIO,BILGEPUMP_FROM_PATH,BILGEPUMP_IMAGE,BILGEPUMP_CHART,BILGEPUMP_EARLIER,TEKTON_CRDS"'
 endif
 SCRIPTS = $(shell grep -rIl '^\#!/bin/.*sh' .ci deploy tests/rig tests/support)
 ARCH ?= $(shell dpkg --print-architecture)
@@ -22,7 +22,7 @@ dist release: export RELEASE_URL ?= $(if $(REPOSITORY),$(REPOSITORY)/releases/do
 dist release: export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
 release: export REVISION ?= $(shell git describe --always --dirty --abbrev=40 --exclude='*' 2>/dev/null)
 
-.PHONY: demo test test-long test-path test-latest test-crio test-openshift test-tekton test-guest lint bench bench-week manifest dist dist-macos release publish
+.PHONY: demo test test-long test-path test-latest test-crio test-openshift test-upgrade test-tekton test-guest lint bench bench-week manifest dist dist-macos release publish
 .PHONY: test-packages test-arm64 test-macos test-reproducible
 
 demo:
@@ -62,6 +62,13 @@ test-crio:
 		runtime::listing::a_real_runtime runtime::simulation:: own_cluster::kubelet:: one_sweep_brings_back \
 		give_up::it_takes long::give_up:: own_cluster::sunk:: long::outages:: deploy::the_daemon_set logs::logs_prints_the_very \
 		own_cluster::pinning::
+
+# FROM is the commit of an earlier release.
+test-upgrade:
+	tests/rig/install all
+	rm -rf target/earlier && mkdir -p target/earlier && git archive $(or $(FROM),$(error set FROM)) | tar -x -C target/earlier
+	CARGO_TARGET_DIR=$(CURDIR)/target env -C target/earlier deploy/build-static $(ARCH) bilgepump
+	BILGEPUMP_EARLIER=$(CURDIR)/target/earlier $(NEXTEST) --ignore-default-filter upgrade::
 
 test-tekton:
 	$(call NEEDS,controller entrypoint)

@@ -136,7 +136,7 @@ spec:
                 operator: DoesNotExist
       containers:
         - name: bilgepump
-          image: "localhost/bilgepump:0.2.0"
+          image: "localhost/bilgepump:0.3.0"
           imagePullPolicy: IfNotPresent
           command: [/usr/bin/bilgepump]
           args:

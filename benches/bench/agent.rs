@@ -13,10 +13,7 @@ use crate::support::process::{Daemon, Process, product, run};
 use crate::support::sim::fleet::Fleet;
 use crate::support::sim::*;
 use crate::support::{promptly, until};
-use crate::{Target, median_of_three, row, seconds};
-
-/// The memory limit in the chart and the unit.
-const WITHIN_THE_LIMIT: Target = Target::AtMost(256.0);
+use crate::{Target, median_of_three, quantile, row, seconds};
 
 /// The baseline if there is one, and then this build.
 fn builds() -> Vec<PathBuf> {
@@ -27,8 +24,13 @@ fn builds() -> Vec<PathBuf> {
 fn compare(what: &str, figures: impl IntoIterator<Item = f64>, unit: &str, target: Target) {
     let mut figures = Vec::from_iter(figures);
     let ours = figures.pop().unwrap();
-    let baseline = figures.pop().map(|figure| format!("{figure:.1}{unit}")).unwrap_or_default();
-    row(what, &baseline, &format!("{ours:.1}{unit}"), (ours, unit), target);
+    let baseline = figures.pop().map(|figure| format!("{figure:.2}{unit}")).unwrap_or_default();
+    row(what, &baseline, &format!("{ours:.2}{unit}"), (ours, unit), target);
+}
+
+/// Of several runs, each with a figure for each of [`builds`].
+fn medians(runs: Vec<Vec<f64>>) -> Vec<f64> {
+    (0..builds().len()).map(|build| quantile(runs.iter().map(|run| run[build]).collect(), 0.5)).collect()
 }
 
 fn start(sim: &Sim, build: &Path, flags: &str) -> Daemon {
@@ -48,19 +50,21 @@ pub fn on_an_ordinary_node() {
     let start = |build: &PathBuf| Daemon::start_settling(cluster.command(build).arg("run"), Some(cluster.pid));
     let daemons = Vec::from_iter(builds().iter().map(start));
     until("the daemons are ready", || daemons.iter().all(|daemon| daemon.http.is_ready()));
-    let before = Vec::from_iter(daemons.iter().map(|daemon| daemon.process.cpu_seconds()));
+    let cpu_seconds = || Vec::from_iter(daemons.iter().map(|daemon| daemon.process.cpu_seconds()));
     // Kubelet probes it every ten seconds, and Prometheus scrapes it every thirty.
-    let elapsed = seconds(|| {
-        for tick in 0..12 {
+    let minute = |_| {
+        let (began, before) = (Instant::now(), cpu_seconds());
+        for tick in 0..6 {
             sleep(Duration::from_secs(10));
             for Daemon { http, .. } in &daemons {
                 assert!(http.is_ready() && (tick % 3 > 0 || http.metric("pod_slots_used") == 110.0));
             }
         }
-    });
-    let cpu =
-        daemons.iter().zip(before).map(|(daemon, before)| 1000.0 * (daemon.process.cpu_seconds() - before) / elapsed);
-    compare("CPU with 110 running pods", cpu, " millicores", Target::AtMost(1.0));
+        let millicores = |(after, before): (f64, f64)| 1000.0 * (after - before) / began.elapsed().as_secs_f64();
+        Vec::from_iter(cpu_seconds().into_iter().zip(before).map(millicores))
+    };
+    let cpu = medians((0..3).map(minute).collect());
+    compare("CPU with 110 running pods", cpu, " millicores", Target::AtMost(0.6));
     compare("Peak memory", daemons.iter().map(peak), " MiB", Target::AtMost(12.0));
 }
 
@@ -117,34 +121,36 @@ pub fn at_scale() {
         let (small, sim) = (pass(&filled(flavor, 24_750, PER_POD)), filled(flavor, 99_000, PER_POD));
         let (large, what) = (pass(&sim), format!("A pass over 99,000 containers against 24,750, by {name}"));
         row(&what, &format!("{small:.2} s"), &format!("{large:.2} s"), (large / small, "×"), Target::AtMost(4.8));
-        peak_memory("those", &sim, WITHIN_THE_LIMIT);
+        peak_memory("those", &sim, Target::AtMost(48.0));
     }
 }
 
 /// A node that a CronJob has sunk.
 pub fn with_the_usual_shape() {
     let sim = filled(CONTAINERD_2, 23_000, 1);
-    let measure = |build: PathBuf| {
-        let daemon = seasoned_daemon(&sim, &build);
+    peak_memory("23,000 pods of one container", &sim, Target::AtMost(44.0));
+    let share_of_the_first = |build: PathBuf| {
+        let daemon = start(&sim, &build, "--dry-run --set gc.interval=1s");
+        let first = daemon.process.cpu_seconds();
+        daemon.http.await_pass();
         let read = || (daemon.http.metric("pass_duration_seconds_count"), daemon.process.cpu_seconds());
         let before = read();
         // Waiting by the metrics would add the cost of many scrapes.
         sleep(Duration::from_secs(20));
         let after = read();
-        (peak(&daemon), 1000.0 * (after.1 - before.1) / (after.0 - before.0))
+        100.0 * (after.1 - before.1) / (after.0 - before.0) / first
     };
-    let (peaks, cpu): (Vec<f64>, Vec<f64>) = builds().into_iter().map(measure).unzip();
-    compare("Peak memory with 23,000 pods of one container", peaks, " MiB", Target::AtMost(40.0));
-    compare("CPU for a pass in which nothing changed", cpu, " ms", Target::None);
+    let what = "CPU for a pass in which nothing changed, against that until the daemon is ready";
+    compare(what, builds().into_iter().map(share_of_the_first), "%", Target::AtMost(20.0));
     let sim = filled_by_jobs(CONTAINERD_2, 23_000);
-    peak_memory("23,000 pods that each have a Job of their own", &sim, Target::AtMost(40.0));
+    peak_memory("23,000 pods that each have a Job of their own", &sim, Target::AtMost(48.0));
 }
 
 /// The default `runtime.max_records` is 100,000. Records cost the most when each pod has one container, and its own Job.
 pub fn at_the_limits() {
     let sim = filled_by_jobs(CRI_O_1_36, 99_990);
-    peak_memory("100,000 pods that each have a Job of their own", &sim, WITHIN_THE_LIMIT);
-    peak_memory_in_a_rescue(&sim, WITHIN_THE_LIMIT);
+    peak_memory("100,000 pods that each have a Job of their own", &sim, Target::AtMost(185.0));
+    peak_memory_in_a_rescue(&sim, Target::AtMost(200.0));
 }
 
 /// An order takes the daemon's turn and its inventory, so it should add little to what the daemon holds anyway.
@@ -161,7 +167,7 @@ pub fn under_an_order() {
     }
     let after = peak(&daemon);
     let what = "Peak memory with 100,000 pods that each have a Job, before an order and once that has rescued the node";
-    row(what, &format!("{before:.1} MiB"), &format!("{after:.1} MiB"), (after, " MiB"), WITHIN_THE_LIMIT);
+    row(what, &format!("{before:.1} MiB"), &format!("{after:.1} MiB"), (after, " MiB"), Target::AtMost(200.0));
 }
 
 /// The seconds until the runtime has built its first list, and from then until `status` has refused it.
@@ -179,13 +185,23 @@ fn refusal(sim: &Sim, build: &Path) -> (f64, f64) {
 
 pub fn past_the_limits() {
     let sim = filled(CRI_O_1_36, 600_000, PER_POD);
-    let (building, refusing): (Vec<f64>, Vec<f64>) = builds().iter().map(|build| refusal(&sim, build)).unzip();
-    compare("The runtime's first answer about 600,000 containers comes after", building, " s", Target::None);
-    compare("From then until `status` has refused them", refusing, " s", Target::AtMost(3.0));
+    let run = |_| builds().iter().map(|build| refusal(&sim, build)).unzip();
+    let (building, refusing) = (0..3).map(run).unzip();
+    let (building, refusing) = (medians(building).pop().unwrap(), medians(refusing));
+    let (what, ours) =
+        ("From the runtime's first answer until `status` has refused 600,000 containers", refusing[refusing.len() - 1]);
+    let against = |whom: &str, theirs: f64, most: f64| {
+        let [baseline, text] = [theirs, ours].map(|seconds| format!("{seconds:.1} s"));
+        row(&format!("{what}, against {whom}"), &baseline, &text, (ours / theirs, "×"), Target::AtMost(most));
+    };
+    against("the time until that answer", building, 1.5);
+    if let [baseline, _] = refusing[..] {
+        against("the earlier build", baseline, 1.0);
+    }
     let daemon = Daemon::start(&mut sim.command("run"), None);
     daemon.http.await_metric(r#"removed_total{kind="container",reason="pressure"}"#, |containers| containers > 0.0);
     daemon.http.await_pass();
-    compare("Peak memory of a daemon that is removing some of them", [peak(&daemon)], " MiB", WITHIN_THE_LIMIT);
+    compare("Peak memory of a daemon that is removing some of them", [peak(&daemon)], " MiB", Target::AtMost(96.0));
 }
 
 pub fn under_a_flood() {

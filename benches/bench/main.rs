@@ -33,9 +33,9 @@ fn main() -> ExitCode {
     let parts: [(&str, fn()); 21] = [
         ("containerd-1.6", || runtime::run("1.6")),
         ("containerd-2", || runtime::run("2")),
-        ("rescue-1.6", || rescue::run("1.6")),
-        ("rescue-1.7", || rescue::run("1.7")),
-        ("rescue-2", || rescue::run("2")),
+        ("rescue-1.6", rescue::by_time),
+        ("rescue-1.7", || rescue::by_rate("1.7")),
+        ("rescue-2", || rescue::by_rate("2")),
         ("node", agent::on_an_ordinary_node),
         ("simulated", agent::at_scale),
         ("usual", agent::with_the_usual_shape),

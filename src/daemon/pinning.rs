@@ -12,6 +12,9 @@ use crate::metrics::Metrics;
 use crate::model::CpuSet;
 use crate::pin::{PinMetrics, PinStatus, Pinner, Role, State};
 
+/// Most nodes have none, and only look for one that another daemon has left behind.
+const SLOWER_WITH_NO_PIN: u32 = 5;
+
 pub struct Pinning {
     settings: Settings,
     pub metrics: PinMetrics,
@@ -30,8 +33,9 @@ impl Pinning {
         let mut pinner = Pinner::new(Role::Daemon);
         loop {
             let config = self.settings.borrow_and_update().clone();
-            let (cpus, next) = (config.pin.cpus.as_ref(), Instant::now() + config.pin.interval);
-            let report = pinner.reconcile(&config, cpus).await;
+            let (began, report) = (Instant::now(), pinner.reconcile(&config, config.pin.cpus.as_ref()).await);
+            let next =
+                began + config.pin.interval * if report == PinStatus::default() { SLOWER_WITH_NO_PIN } else { 1 };
             self.publish(&config, report);
             if let Ok(Ok(())) = tokio::time::timeout_at(next, self.settings.changed()).await {
                 pinner.reconsider();

@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 
 /// As much as the main thread has. Only the part in use takes memory.
 const STACK: usize = 8 << 20;
-const BEAT: Duration = Duration::from_secs(4);
+const BEAT: Duration = Duration::from_secs(7);
 /// No pass computes for so many beats. Counting them, and not the time, passes over a pause of the whole process.
-const STALLED: u32 = 5;
+const STALLED: u32 = 3;
 
 /// Each thread's name, and how many beats it has missed.
 #[derive(Clone, Default)]

@@ -16,3 +16,4 @@ mod own_cluster;
 mod runtime;
 mod shared_cluster;
 mod simulated;
+mod upgrade;

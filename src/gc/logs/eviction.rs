@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::host::pod_log::disk_of;
 use crate::host::{Host, Kubelet};
 use crate::model::{DEFAULT_EVICTION, Disk, Percent, Space, Storage, Thresholds};
-use crate::node::{Access, Locator, find_kubelet, in_a_pod};
+use crate::node::{Access, Locator, find_kubelet, in_a_pod, refresh_kubelet};
 use crate::text::causes;
 
 /// The logs wait for the first reading while the disk may be filling, so each request has little time.
@@ -46,11 +46,14 @@ pub struct Eviction {
 
 impl Eviction {
     pub async fn read(access: &Access, config: &Config) -> Self {
-        let (kubelet, set) = (find_kubelet(&Host::real(), &config.kubelet), config.gc.log_min_free);
-        let thresholds = async {
-            if set.is_some() { Ok(Thresholds::default()) } else { thresholds(access, config, &kubelet).await }
-        };
-        let (thresholds, storage) = tokio::join!(thresholds, storage(config));
+        Self::of(&find_kubelet(&Host::real(), &config.kubelet), &mut Locator::default(), access, config).await
+    }
+
+    async fn of(kubelet: &Kubelet, locator: &mut Locator, access: &Access, config: &Config) -> Self {
+        let set = config.gc.log_min_free;
+        let thresholds =
+            async { if set.is_some() { Ok(Thresholds::default()) } else { thresholds(access, config, kubelet).await } };
+        let (thresholds, storage) = tokio::join!(thresholds, storage(locator, config));
         let evicts_below = DEFAULT_EVICTION.map(|(signal, at)| (signal.into(), at.into())).into();
         let mut read = Self {
             folder: kubelet.pod_logs_dir(),
@@ -70,8 +73,12 @@ impl Eviction {
     /// Keeps `latest` up to date, and logs what changes.
     pub(super) async fn follow(access: &Access, config: &Config, latest: &watch::Sender<Option<Self>>) -> Infallible {
         let (mut retry, describe) = (RETRY, |it: &Self| Some(it.describe(disk_of(&it.folder).ok()?)));
+        // Finding either means reading every process's name.
+        let (mut known, mut locator) = (None, Locator::default());
         loop {
-            let (mut read, last) = (Self::read(access, config).await, latest.borrow().clone());
+            let kubelet = refresh_kubelet(known.take(), &Host::real(), &config.kubelet);
+            let (mut read, last) =
+                (Self::of(known.insert(kubelet), &mut locator, access, config).await, latest.borrow().clone());
             let mut wait = jitter(if in_a_pod() { REREAD_IN_A_POD } else { REREAD });
             if read.assumed.is_none() {
                 retry.reset();
@@ -141,8 +148,8 @@ async fn thresholds(access: &Access, config: &Config, kubelet: &Kubelet) -> Resu
     async { tokio::time::timeout(CONFIGZ_PATIENCE, ask).await? }.await.context("cannot read kubelet's /configz")
 }
 
-async fn storage(config: &Config) -> Option<Storage> {
-    let ask = async { Locator::default().connect(config).await.ok()?.storage().await.ok() };
+async fn storage(locator: &mut Locator, config: &Config) -> Option<Storage> {
+    let ask = async { locator.connect(config).await.ok()?.storage().await.ok() };
     tokio::time::timeout(PATIENCE, ask).await.ok()?
 }
 

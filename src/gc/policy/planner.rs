@@ -170,7 +170,8 @@ impl<'a> PlanBuilder<'a> {
             candidates.extend(its_candidates.into_iter().map(Some));
         }
         let reclaimable = candidates.iter().flatten().map(|it| it.removable.records().bytes()).sum();
-        candidates.sort_unstable_by_key(|slot| slot.as_ref().map(|it| (it.rank(), it.uid().clone())));
+        // Equals stay in order of UID.
+        candidates.sort_by_key(|slot| slot.as_ref().map(Candidate::rank));
         usage.total.bytes = inventory.bytes();
 
         let burst = proof.api_pods(*now).map(|pods| Burst::expected(inventory, pods, *now)).unwrap_or_default();
