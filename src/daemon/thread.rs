@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 const STACK: usize = 8 << 20;
 const BEAT: Duration = Duration::from_secs(7);
 /// No pass computes for so many beats. Counting them, and not the time, passes over a pause of the whole process.
-const STALLED: u32 = 3;
+const STALLED: u32 = 4;
 
 /// Each thread's name, and how many beats it has missed.
 #[derive(Clone, Default)]

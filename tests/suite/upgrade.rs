@@ -43,8 +43,9 @@ fn a_journal_and_a_dry_run_outlast_an_upgrade_and_the_way_back() {
     let journal = history();
     assert_eq!(journal[0]["pod"], "before");
 
-    // This way, the chart gets none of its own new defaults.
+    // The manual advises against this way, in which the chart gets none of its own new defaults.
     upgrade(ROOT, "--reuse-values");
+    cluster.kubectl("-n kube-system rollout status daemonset --selector app.kubernetes.io/name=bilgepump");
     await_version(is);
     agent(&cluster).await_pass();
     let node = cluster.plugin("nodes -o json").ok().json()["nodes"][0].take();

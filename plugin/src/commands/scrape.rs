@@ -42,6 +42,7 @@ impl<'a> Scraper<'a> {
 
     async fn text(&self, agent: &Agent) -> Result<String> {
         let by_port = match self.by_port(agent).await {
+            Err(error) if matches!(error.downcast_ref(), Some(ApiError::NotFound(_))) => bail!(AgentError::TooOld),
             Err(error) if !is_forbidden(&error) => causes(error.as_ref()),
             page => return page,
         };

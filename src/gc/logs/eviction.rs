@@ -76,6 +76,10 @@ impl Eviction {
         // Finding either means reading every process's name.
         let (mut known, mut locator) = (None, Locator::default());
         loop {
+            // Another kubelet may have another runtime.
+            if !known.as_ref().is_some_and(Kubelet::is_running) {
+                locator.forget();
+            }
             let kubelet = refresh_kubelet(known.take(), &Host::real(), &config.kubelet);
             let (mut read, last) =
                 (Self::of(known.insert(kubelet), &mut locator, access, config).await, latest.borrow().clone());

@@ -417,7 +417,12 @@ fn an_agent_that_is_too_old_gets_one_error() {
         );
     }
     fleet.plugin("rescue n1").exits(1).says("too old").says("docs/runbook.md");
-    assert_eq!(fleet.plugin("nodes -o json").exits(1).says("upgrade it").json()["nodes"][0]["agent"], "too_old");
+    fleet.add_agent("n2", Some(""));
+    let nodes = fleet.plugin("nodes -o json").exits(1).says("upgrade it").json();
+    assert_eq!(column(&nodes["nodes"], "agent"), ["too_old"; 2]);
+    let pod = json!({"metadata": {"name": "job", "namespace": "batch"}, "spec": {"nodeName": "n2"}});
+    fleet.objects().pods.push(pod);
+    fleet.plugin("keep job").ok().says("A pod on n2 may go sooner, since the agent is too old");
 }
 
 #[test]

@@ -363,6 +363,8 @@ impl Objects {
             },
             ["pods", name, "proxy", "namespaces"] => {
                 match name.strip_suffix(":20261").and_then(|it| self.pages.get(it)) {
+                    // As an agent that has no such page.
+                    Some(Some(page)) if page.is_empty() => Some((404, "try /metrics".into())),
                     Some(page) => Some((200, page.clone()?)),
                     None => failure(503, "connection refused"),
                 }
