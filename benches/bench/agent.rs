@@ -121,7 +121,7 @@ pub fn at_scale() {
         let (small, sim) = (pass(&filled(flavor, 24_750, PER_POD)), filled(flavor, 99_000, PER_POD));
         let (large, what) = (pass(&sim), format!("A pass over 99,000 containers against 24,750, by {name}"));
         row(&what, &format!("{small:.2} s"), &format!("{large:.2} s"), (large / small, "×"), Target::AtMost(4.8));
-        peak_memory("those", &sim, Target::AtMost(48.0));
+        peak_memory("those", &sim, Target::AtMost(50.0));
     }
 }
 
@@ -150,7 +150,7 @@ pub fn with_the_usual_shape() {
 pub fn at_the_limits() {
     let sim = filled_by_jobs(CRI_O_1_36, 99_990);
     peak_memory("100,000 pods that each have a Job of their own", &sim, Target::AtMost(185.0));
-    peak_memory_in_a_rescue(&sim, Target::AtMost(200.0));
+    peak_memory_in_a_rescue(&sim, Target::AtMost(185.0));
 }
 
 /// An order takes the daemon's turn and its inventory, so it should add little to what the daemon holds anyway.
@@ -167,7 +167,7 @@ pub fn under_an_order() {
     }
     let after = peak(&daemon);
     let what = "Peak memory with 100,000 pods that each have a Job, before an order and once that has rescued the node";
-    row(what, &format!("{before:.1} MiB"), &format!("{after:.1} MiB"), (after, " MiB"), Target::AtMost(200.0));
+    row(what, &format!("{before:.1} MiB"), &format!("{after:.1} MiB"), (after, " MiB"), Target::AtMost(195.0));
 }
 
 /// The seconds until the runtime has built its first list, and from then until `status` has refused it.

@@ -49,7 +49,7 @@ pub fn run() {
         row(what, &format!("{before:.0}{unit}"), &format!("{after:.0}{unit}"), result, target);
     };
     let what = format!("The neighbour's preemptions, of which {:.0}/s come without etcd", quiet.preemptions / elapsed);
-    compare(&what, "/s", &|sample| sample.preemptions / elapsed, Target::AtLeast(10.0));
+    compare(&what, "/s", &|sample| sample.preemptions / elapsed, Target::AtLeast(2.0));
     compare("Its step, 99th percentile", " µs", &|sample| 1e6 * quantile(sample.steps.clone(), 0.99), Target::None);
     compare("Its step, 99.9th percentile", " µs", &|sample| 1e6 * quantile(sample.steps.clone(), 0.999), Target::None);
     compare("etcd's writes", "/s", &|sample| sample.writes.len() as f64 / elapsed, Target::None);

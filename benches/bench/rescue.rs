@@ -19,9 +19,9 @@ const AT_ONCE: usize = 16;
 
 /// containerd 1.6 removes so fast that the listing counts most.
 pub fn by_time() {
-    let [baseline, ours] = medians("1.6", 5, list_and_remove_one_at_a_time).map(|rescue| rescue.seconds);
+    let [baseline, ours] = medians("1.6", 9, list_and_remove_one_at_a_time).map(|rescue| rescue.seconds);
     let what = "Time until kubelet can list, against our own listing and then one container at a time";
-    row(what, &format!("{baseline:.1} s"), &format!("{ours:.1} s"), (ours / baseline, "×"), Target::AtMost(1.15));
+    row(what, &format!("{baseline:.1} s"), &format!("{ours:.1} s"), (ours / baseline, "×"), Target::AtMost(0.9));
 }
 
 /// Later ones set their own pace.
@@ -64,7 +64,7 @@ fn rescue(version: &'static str, remover: Remover, first_list: Duration) -> Resc
         let seconds = began.elapsed().as_secs_f64();
         can_list.store(true, Relaxed);
         let rate = (PODS * PER_POD - last.1) as f64 / (last.0 - removing.join().unwrap()).as_secs_f64();
-        eprintln!("{seconds:.1} s, at {rate:.1} a second");
+        eprintln!("containerd {}: {seconds:.1} s, at {rate:.1} a second", node.cri().version().unwrap());
         Rescue { seconds, rate }
     })
 }

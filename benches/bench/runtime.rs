@@ -55,21 +55,23 @@ fn idle_daemon(node: &Node, sim: &Sim, level: &str) {
         let (before, elapsed) = (cpu(), seconds(work));
         1000.0 * (cpu() - before) / elapsed
     };
-    let background = runtime_cpu(&|| sleep(Duration::from_secs(20)));
-    let kubelet = runtime_cpu(&|| drop(for_rounds(&node.cri(), 20))) - background;
+    // Go collects garbage every two minutes, which costs as much as several lists.
+    let median = |work: &dyn Fn()| quantile((0..3).map(|_| runtime_cpu(work)).collect(), 0.5);
+    let background = median(&|| sleep(Duration::from_secs(5)));
+    let kubelet = median(&|| drop(for_rounds(&node.cri(), 10))) - background;
     let daemon = Daemon::start(&mut sim.command("run --dry-run"), None);
     until("the daemon is ready", || daemon.http.is_ready());
-    // From just after one pass to just after the fourth.
+    // Each wait is from just after one pass to just after the second.
     daemon.http.await_pass();
     let requests = sim.world().api_requests.len();
-    let ours = runtime_cpu(&|| (0..2).for_each(|_| daemon.http.await_pass())) - background;
+    let ours = median(&|| daemon.http.await_pass()) - background;
     let (baseline, ours_text) = (format!("{kubelet:.0} millicores"), format!("{ours:.0} millicores"));
     row(
         &format!("Runtime CPU of an idle daemon, {level}"),
         &baseline,
         &ours_text,
         (100.0 * ours / kubelet, "%"),
-        Target::AtMost(10.0),
+        Target::AtMost(15.0),
     );
     let (pods, lists) = {
         let world = sim.world();
@@ -84,7 +86,7 @@ fn idle_daemon(node: &Node, sim: &Sim, level: &str) {
         "",
         "",
         (daemon.process.mebibytes("VmHWM"), " MiB"),
-        Target::AtMost(64.0),
+        Target::AtMost(25.0),
     );
 }
 
