@@ -21,7 +21,7 @@ const AT_ONCE: usize = 16;
 pub fn by_time() {
     let [baseline, ours] = medians("1.6", 9, list_and_remove_one_at_a_time).map(|rescue| rescue.seconds);
     let what = "Time until kubelet can list, against our own listing and then one container at a time";
-    row(what, &format!("{baseline:.1} s"), &format!("{ours:.1} s"), (ours / baseline, "×"), Target::AtMost(0.9));
+    row(what, &format!("{baseline:.1} s"), &format!("{ours:.1} s"), (ours / baseline, "×"), Target::AtMost(0.8));
 }
 
 /// Later ones set their own pace.

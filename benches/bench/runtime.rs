@@ -14,6 +14,9 @@ use crate::support::sim::Sim;
 use crate::support::{CAP, TOKIO, until};
 use crate::{Target, median_of_three, quantile, row, seconds};
 
+/// The default `gc.interval`.
+const INTERVAL_SECONDS: f64 = 15.0;
+
 pub fn run(version: &'static str) {
     let node = fixture::node(version, Level::OverTheCap);
     let (cri, sim) = (node.cri(), fixture::api(&node, PODS));
@@ -50,28 +53,35 @@ fn for_rounds(cri: &Cri, rounds: u32) -> Vec<f64> {
 }
 
 fn idle_daemon(node: &Node, sim: &Sim, level: &str) {
-    let runtime_cpu = |work: &dyn Fn()| {
-        let cpu = || node.service("containerd").cpu_seconds();
-        let (before, elapsed) = (cpu(), seconds(work));
-        1000.0 * (cpu() - before) / elapsed
-    };
-    // Go collects garbage every two minutes, which costs as much as several lists.
-    let median = |work: &dyn Fn()| quantile((0..3).map(|_| runtime_cpu(work)).collect(), 0.5);
-    let background = median(&|| sleep(Duration::from_secs(5)));
-    let kubelet = median(&|| drop(for_rounds(&node.cri(), 10))) - background;
+    // containerd has costly work of its own every ten seconds. So this takes the median second that has a list in it.
+    let (containerd, cri) = (node.service("containerd"), node.cri());
+    let mut readings = Vec::new();
+    like_kubelet(&cri, |_, _| {
+        readings.push(containerd.cpu_seconds());
+        readings.len() <= 20
+    });
+    let kubelet = 1000.0 * quantile(readings.windows(2).map(|round| round[1] - round[0]).collect(), 0.5);
     let daemon = Daemon::start(&mut sim.command("run --dry-run"), None);
     until("the daemon is ready", || daemon.http.is_ready());
-    // Each wait is from just after one pass to just after the second.
     daemon.http.await_pass();
     let requests = sim.world().api_requests.len();
-    let ours = median(&|| daemon.http.await_pass()) - background;
+    let pass = |_| {
+        let passes = || daemon.http.metric("pass_duration_seconds_count");
+        let (before, mut readings) = (passes(), Vec::new());
+        while passes() == before {
+            readings.push(containerd.cpu_seconds());
+            sleep(Duration::from_millis(100));
+        }
+        containerd.cpu_seconds() - readings[readings.len().saturating_sub(10)]
+    };
+    let ours = 1000.0 * quantile((0..5).map(pass).collect(), 0.5) / INTERVAL_SECONDS;
     let (baseline, ours_text) = (format!("{kubelet:.0} millicores"), format!("{ours:.0} millicores"));
     row(
         &format!("Runtime CPU of an idle daemon, {level}"),
         &baseline,
         &ours_text,
         (100.0 * ours / kubelet, "%"),
-        Target::AtMost(15.0),
+        Target::AtMost(10.0),
     );
     let (pods, lists) = {
         let world = sim.world();

@@ -17,7 +17,8 @@ pub struct RemovableLogs {
 }
 
 /// They may go if the runtime holds no record of the pod, no keep rule may cover it, and either the API server shows
-/// that it has ended, or it has no word of the pod and the journal shows it `collected`: when, and with which sandboxes.
+/// that it has ended, or it has no word of the pod and the journal shows it `collected`: when, and with which
+/// sandboxes.
 pub fn rule_on_logs(
     pod: &PodRef,
     collected: Option<(Timestamp, &[SandboxId])>,

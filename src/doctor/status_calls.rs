@@ -1,4 +1,5 @@
-//! Whether the runtime gives each container's status. Kubelet's PLEG waits for one that hangs, and the node goes NotReady.
+//! Whether the runtime gives each container's status. Kubelet's PLEG waits for one that hangs, and the node goes
+//! NotReady.
 
 use std::cmp::Reverse;
 

@@ -32,7 +32,8 @@ impl Host {
         Ok(reachable(*all.first().with_context(|| format!("nothing listens on port {}", address.port()))?))
     }
 
-    /// An address at which nobody listens on this TCP port but root or our own user, who can read our credentials anyway.
+    /// An address at which nobody listens on this TCP port but root or our own user, who can read our credentials
+    /// anyway.
     pub fn trusted_listener(&self, port: u16) -> Result<SocketAddr> {
         let (listeners, users) = (self.listeners(port)?, [0, nix::unistd::geteuid().as_raw()]);
         ensure!(listeners.iter().all(|it| users.contains(&it.uid)), "another user than root listens on port {port}");

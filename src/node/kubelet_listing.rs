@@ -68,7 +68,8 @@ impl ListingWatcher {
         Self { access, last: None, in_flight: None, heard: Heard::default() }
     }
 
-    /// Kubelet is asked only if streaming would make a difference: the Stream calls work, and a list takes several batches.
+    /// Kubelet is asked only if streaming would make a difference: the Stream calls work, and a list takes several
+    /// batches.
     pub async fn look(&mut self, inventory: &Inventory, config: &Config) -> KubeletListing {
         if inventory.worst_batches().is_none_or(|batches| batches == inventory.bytes()) {
             return KubeletListing::Fails;
@@ -97,8 +98,9 @@ struct Heard {
     /// When a kubelet with the gate last listed. That sees it through a restart.
     listed_at: i64,
     over_the_cap_since: Option<i64>,
-    /// The start of a kubelet, and whether it has listed over the cap or has only sunk there. One that a runtime has ever
-    /// answered Unimplemented lists the old way until it restarts. Were it believed under the cap, it would sink again.
+    /// The start of a kubelet, and whether it has listed over the cap or has only sunk there. One that a runtime has
+    /// ever answered Unimplemented lists the old way until it restarts. Were it believed under the cap, it would sink
+    /// again.
     has_streamed: Option<(i64, bool)>,
 }
 

@@ -4,7 +4,8 @@ use crate::cri::{Error, Filter, Runtime};
 use crate::host::{Host, Process};
 use crate::model::{Container, ContainerId, ContainerState, Inventory, Origin};
 
-/// The control plane's components, by the name of their container or process. The last two are several of the others in one.
+/// The control plane's components, by the name of their container or process. The last two are several of the others in
+/// one.
 pub const CONTROL_PLANE: [&str; 6] =
     ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "k3s-server", "microshift"];
 

@@ -1,4 +1,5 @@
-//! Passes and their removals, until nothing more is due. The daemon's schedule says when to look; this says when to end.
+//! Passes and their removals, until nothing more is due. The daemon's schedule says when to look; this says when to
+//! end.
 
 use std::collections::HashSet;
 use std::pin::pin;

@@ -16,7 +16,8 @@ pub struct Plan {
     /// In the order in which they are to go.
     pub removals: Vec<Removal>,
     pub pressed: PerList<bool>,
-    /// What of each list is outside the largest message that kubelet has to receive. It is nothing unless kubelet streams.
+    /// What of each list is outside the largest message that kubelet has to receive. It is nothing unless kubelet
+    /// streams.
     pub outside_batch: Bytes,
     /// What kubelet is about to add to the lists.
     pub incoming: Bytes,

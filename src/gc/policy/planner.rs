@@ -221,8 +221,8 @@ impl<'a> PlanBuilder<'a> {
         self.usage.total.of(need.budget) <= need.target
     }
 
-    /// The positions of the candidates that do. When a record leaves the worst batch, the largest outside takes its place.
-    /// So only one of twice that size counts.
+    /// The positions of the candidates that do. When a record leaves the worst batch, the largest outside takes its
+    /// place. So only one of twice that size counts.
     fn shrinking_the_message(&self, list: List) -> Vec<usize> {
         if self.plan.is_one_message(list) {
             return (0..self.candidates.len()).collect();

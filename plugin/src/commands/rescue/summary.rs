@@ -15,8 +15,8 @@ pub fn each<'a>(document: &'a Value, key: &str) -> impl Iterator<Item = &'a Valu
     document[key].as_array().into_iter().flatten()
 }
 
-/// The largest messages that kubelet has to receive, `when` is "before" or "after" the sweep. An agent that does not give
-/// them takes them to be the lists.
+/// The largest messages that kubelet has to receive, `when` is "before" or "after" the sweep. An agent that does not
+/// give them takes them to be the lists.
 pub fn messages(sweep: &Value, when: &str) -> Bytes {
     let bytes = |key: String| Bytes::deserialize(&sweep[key]).ok();
     bytes(format!("{when}_message_bytes")).or_else(|| bytes(format!("{when}_bytes"))).unwrap_or_default()
