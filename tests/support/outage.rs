@@ -107,7 +107,12 @@ impl Case {
             Action::Nothing if self.policy == "Always" || self.exit == Exit::Never => {
                 main["state"]["running"].is_object() && main["restartCount"] == u8::from(self.exit != Exit::Never)
             }
-            _ => status["phase"] != "Running" && main["state"]["terminated"].is_object() && !sandbox_ready,
+            // Kubelet reports the exit first, and keeps the old phase until it has stopped the pod. For a container that
+            // it never saw running, that phase is Pending.
+            _ => {
+                let has_ended = status["phase"] == "Succeeded" || status["phase"] == "Failed";
+                has_ended && main["state"]["terminated"].is_object() && !sandbox_ready
+            }
         }
     }
 }
