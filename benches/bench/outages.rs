@@ -1,27 +1,40 @@
 //! Many outages from a seed, where the suite plays three. `BILGEPUMP_SEED` chooses another.
 
+use std::thread::scope;
+
 use crate::support::cluster::Cluster;
 use crate::support::outage::{Case, Outage, play};
 use crate::{Target, row};
 
-const ROUNDS: usize = 9;
+const VERSIONS: [&str; 3] = ["1.6", "1.7", "2"];
+const OUTAGES: [Outage; 3] = [Outage::KubeletStopped, Outage::Sunk, Outage::SunkAndRestarted];
+const ROUNDS: usize = VERSIONS.len() * OUTAGES.len();
 const PAIRS: usize = 20;
 
 pub fn run() {
     let seed = std::env::var("BILGEPUMP_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let (mut random, mut removed, mut differences) = (fastrand::Rng::with_seed(seed), 0, Vec::new());
-    let outages = [Outage::KubeletStopped, Outage::Sunk, Outage::SunkAndRestarted];
-    for (round, outage) in outages.into_iter().cycle().take(ROUNDS).enumerate() {
-        let cluster = Cluster::up(["1.6", "1.7", "2"][round / outages.len()]);
-        let cases: Vec<Case> = (0..PAIRS).map(|_| Case::random(&mut random)).collect();
-        let (twins, gone) = play(&cluster, round, outage, &cases);
-        twins.differences(&cluster);
-        cluster.restart_kubelet();
-        differences.extend(twins.differences(&cluster));
-        removed += gone;
-    }
+    let mut random = fastrand::Rng::with_seed(seed);
+    // Nothing here is timed, and most of it waits for kubelet, so the runtimes run side by side.
+    let rounds = scope(|scope| {
+        let threads = VERSIONS.map(|version| {
+            let mut random = random.fork();
+            scope.spawn(move || OUTAGES.map(|outage| round(version, outage, &mut random)))
+        });
+        Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
+    });
+    let removed: usize = rounds.iter().map(|(removed, _)| removed).sum();
+    let differences = Vec::from_iter(rounds.into_iter().flat_map(|(_, differences)| differences));
     let what =
         format!("Pods that differ from their twins, of {} in {ROUNDS} outages with {removed} removed", ROUNDS * PAIRS);
     row(&what, "", "", (differences.len() as f64, ""), Target::AtMost(0.0));
     assert_eq!(differences, [""; 0], "seed {seed}");
+}
+
+/// Returns how many pods went, and where one differs from its twin.
+fn round(version: &'static str, outage: Outage, random: &mut fastrand::Rng) -> (usize, Vec<String>) {
+    let (cluster, cases) = (Cluster::up(version), Vec::from_iter((0..PAIRS).map(|_| Case::random(random))));
+    let (twins, removed) = play(&cluster, 0, outage, &cases);
+    twins.differences(&cluster);
+    cluster.restart_kubelet();
+    (removed, twins.differences(&cluster))
 }

@@ -8,10 +8,10 @@ use futures_util::{StreamExt, stream};
 use k8s_cri::v1;
 
 use crate::fixture::{self, Level, PER_POD, PODS, like_kubelet};
-use crate::support::TOKIO;
 use crate::support::cri::Cri;
 use crate::support::node::Node;
 use crate::support::process::Process;
+use crate::support::{TOKIO, promptly, until};
 use crate::{Target, quantile, row};
 
 /// As many as a sweep has in flight.
@@ -96,13 +96,8 @@ fn list_and_remove_one_at_a_time(node: &Node, can_list: &AtomicBool) -> Instant 
 fn sweep(node: &Node, can_list: &AtomicBool) -> Instant {
     let sim = fixture::api(node, PODS);
     let _sweep = Process::spawn(&mut sim.command("sweep"));
-    let wait_until = |holds: &dyn Fn() -> bool| {
-        while !holds() {
-            sleep(Duration::from_millis(5));
-        }
-        Instant::now()
-    };
-    let began = wait_until(&|| sim.path("state/sweeping").exists());
-    wait_until(&|| can_list.load(Relaxed));
+    promptly("the removals have begun", || sim.path("state/sweeping").exists());
+    let began = Instant::now();
+    until("kubelet can list", || can_list.load(Relaxed));
     began
 }
