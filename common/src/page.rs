@@ -56,7 +56,6 @@ pub struct Youngest {
 
 /// A namespace's records, whether its pods have finished or not.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
-#[serde(default)]
 pub struct Held {
     pub pods: u64,
     /// Those that are past their retention, and stay as its newest.

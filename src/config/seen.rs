@@ -17,10 +17,10 @@ impl Seen {
 
     /// Reads the files again, and returns whether they have changed.
     pub fn look_again(&mut self) -> bool {
-        let now = Self::now(&self.sources);
-        let has_changed = now.layers != self.layers;
+        let layers = self.sources.read();
+        let has_changed = layers != self.layers;
         if has_changed {
-            *self = now;
+            (self.layers, self.since) = (layers, Instant::now());
         }
         has_changed
     }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use bilgepump_common::estimate::Estimate;
 use bilgepump_common::page::{Held, OTHER, Page, PlanFigures, Removed, Youngest};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, watch};
@@ -53,7 +54,14 @@ pub struct PassPart {
 }
 
 impl PassPart {
-    pub fn refresh(&self, pass: &Pass, namespaces: &ByNamespace<'_>, youngest: Option<Youngest>, config: &Config) {
+    pub fn refresh(
+        &self,
+        pass: &Pass,
+        namespaces: &ByNamespace<'_>,
+        estimate: Option<Estimate>,
+        youngest: Option<Youngest>,
+        config: &Config,
+    ) {
         let mut newest: HashMap<&str, u64> = HashMap::new();
         pass.plan
             .with(Decision::Keep(Keep::Newest))
@@ -65,7 +73,7 @@ impl PassPart {
         });
         let plan = PlanFigures {
             by_namespace: namespaces.planned.iter().map(|(name, &it)| (printable(name).into(), it)).collect(),
-            estimate: pass.estimate(),
+            estimate,
             is_incomplete: pass.inventory.gap().is_some(),
             lacks_proof: pass.no_proof.is_some(),
             falls_short: pass.shortfall.is_some(),

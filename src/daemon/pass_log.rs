@@ -50,7 +50,7 @@ impl PassLog {
             config.pause.iter().for_each(|pause| info!("nothing is being removed, because {pause}"));
         }
         if said.over_cap.due(pass.messages().over_cap().then_some(())).is_some() {
-            over_the_cap(pass, config);
+            error!(containers, sandboxes, "over the cap: {}{}", pass.listing, why_nothing_is_removed(config));
         }
         if !config.gc.enabled {
             return;
@@ -91,14 +91,12 @@ impl PassLog {
     }
 }
 
-fn over_the_cap(Pass { inventory, listing, .. }: &Pass, config: &Config) {
-    let (containers, sandboxes) = (size(inventory.bytes().containers), size(inventory.bytes().sandboxes));
-    let held_back = match &config.pause {
+fn why_nothing_is_removed(config: &Config) -> String {
+    match &config.pause {
         Some(pause @ (Pause::DryRun { .. } | Pause::Disabled { .. })) => {
             format!("; nothing is being removed, because {pause}; `{}` rescues it", config.sweep_command())
         }
         Some(pause) => format!("; nothing is being removed, because {pause}"),
         None => String::new(),
-    };
-    error!(containers, sandboxes, "over the cap: {listing}{held_back}");
+    }
 }

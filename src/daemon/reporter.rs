@@ -52,11 +52,13 @@ impl Reporter {
     }
 
     pub fn pass(&mut self, pass: &Pass, took: Duration, config: &Config, pods: &PodWatcher, sweeper: &Sweeper) {
-        let (namespaces, no_proof) = (pass.by_namespace(), pass.no_proof.as_ref().filter(|_| config.gc.enabled));
-        self.metrics.record_pass(pass, &namespaces, took, no_proof.is_none() && pass.inventory.gap().is_none());
+        let (namespaces, estimate) = (pass.by_namespace(), pass.estimate());
+        let no_proof = pass.no_proof.as_ref().filter(|_| config.gc.enabled);
+        let succeeded = no_proof.is_none() && pass.inventory.gap().is_none();
+        self.metrics.record_pass(pass, &namespaces, estimate, took, succeeded);
         set_flag(&self.metrics.collecting, config.collects());
         self.node.record_pass(&pass.inventory, pods.snapshot());
-        self.page.refresh(pass, &namespaces, self.metrics.early.youngest(), config);
+        self.page.refresh(pass, &namespaces, estimate, self.metrics.early.youngest(), config);
         self.failures.pass(pass, no_proof, pods, sweeper);
         self.tenants.post_due(config);
         let was_ready = self.ready.send_replace(no_proof.cloned().map_or(Ok(()), Err)).is_ok();

@@ -91,7 +91,14 @@ impl CollectionMetrics {
         metrics
     }
 
-    pub fn record_pass(&mut self, pass: &Pass, namespaces: &ByNamespace<'_>, took: Duration, succeeded: bool) {
+    pub fn record_pass(
+        &mut self,
+        pass: &Pass,
+        namespaces: &ByNamespace<'_>,
+        estimate: Option<Estimate>,
+        took: Duration,
+        succeeded: bool,
+    ) {
         let (_whole, Pass { inventory, plan, .. }) = (hold_scrapes(), pass);
         for &list in List::VARIANTS {
             let (label, measure) = ([("list", list.into_str())], &inventory.lists[list]);
@@ -130,7 +137,7 @@ impl CollectionMetrics {
             Some(limit) => drop(self.max_memory.get_or_create(&[]).set(limit as f64)),
             None => self.max_memory.clear(),
         }
-        self.record_estimate(pass.estimate());
+        self.record_estimate(estimate);
         self.planned_by_namespace.record(&namespaces.planned);
         set_flag(&self.shortfall, pass.shortfall.is_some());
         set_flag(&self.proof, pass.no_proof.is_none());

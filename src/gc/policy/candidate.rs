@@ -131,6 +131,5 @@ pub fn assess(pod: &Arc<Pod>, is_newest: bool, evidence: &Evidence, state: &Swee
 
 /// When a retention ends, to the second, for a pod that is this old `now`.
 fn due_at(retention: Retention, age: Duration, now: Timestamp) -> Option<Timestamp> {
-    let Retention::For(length) = retention else { return None };
-    now.checked_sub(age).ok()?.checked_add(length).ok()?.round(jiff::Unit::Second).ok()
+    now.checked_sub(age).ok()?.checked_add(retention.length()?).ok()?.round(jiff::Unit::Second).ok()
 }

@@ -103,10 +103,7 @@ async fn carry_out(agreed: &[PlannedPod], orders: &mut Orders<'_>, drain: &mut D
     let holders = outlook.unwrap_or_default().pods;
     let all_have_gone = holders.iter().all(|pod| !uids.contains(&pod.uid) || pod.holds.total() == 0);
     let others_have_grown = all_have_gone && !holders.is_empty() && stays_over_the_cap(&summary);
-    ensure!(
-        !others_have_grown,
-        NeedsAPlan(format!("kubelet woke, and has taken {} over the cap again", orders.agent.node))
-    );
+    ensure!(!others_have_grown, NeedsAPlan::over_the_cap_again(&orders.agent.node));
     Ok(summary)
 }
 

@@ -51,6 +51,12 @@ struct Candidate<'a> {
 #[error("{0}; run this again with --give-up")]
 pub struct NeedsAPlan(pub String);
 
+impl NeedsAPlan {
+    pub fn over_the_cap_again(node: &str) -> Self {
+        Self(format!("kubelet woke, and has taken {node} over the cap again"))
+    }
+}
+
 /// With `only`, it evicts none but those. While `removals_fail`, it evicts none at all.
 pub async fn plan(
     fleet: &Fleet,

@@ -79,7 +79,7 @@ pub async fn stays_under_the_cap(orders: &Orders<'_>, drain: &Drain<'_>, wait: D
     loop {
         let look = orders.look().await.with_context(|| format!("cannot tell whether {node} stays under the cap"))?;
         let bytes = messages(&look.summary, "before");
-        ensure!(!bytes.over_cap(), NeedsAPlan(format!("kubelet woke, and has taken {node} over the cap again")));
+        ensure!(!bytes.over_cap(), NeedsAPlan::over_the_cap_again(node));
         let Outlook { waiting, being_deleted, .. } = look.outlook.unwrap_or_default();
         let why = match (bytes + waiting).over_cap() {
             true => "the pods that wait to start would take it over again",
