@@ -1,5 +1,7 @@
 //! What the policy on large pods costs the API server, for pods that are made to be costly.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::support::chart::pod_size_policy;
@@ -7,6 +9,11 @@ use crate::support::cluster::Cluster;
 use crate::support::pods::{container, pod, task};
 use crate::support::until;
 use crate::{Target, quantile, row};
+
+/// The machine's speed drifts, so requests without the policy and with it take turns.
+const TURNS: usize = 7;
+/// For how long each pod is sent in a turn.
+const TURN: Duration = Duration::from_millis(1500);
 
 pub fn run() {
     let cluster = Cluster::up("2");
@@ -28,20 +35,30 @@ pub fn run() {
     let create = |pod: &Value| {
         cluster.try_kubectl("create --raw /api/v1/namespaces/default/pods?dryRun=All -f -", &pod.to_string()).ok()
     };
-    let cost = |(_, pod): &(String, Value)| {
+    let measure = |samples: &mut Vec<Vec<f64>>| {
         let cpu = || cluster.service("apiserver").cpu_seconds();
-        let once = |_| {
-            let before = cpu();
-            create(pod);
-            1000.0 * (cpu() - before)
-        };
-        quantile((0..9).map(once).collect(), 0.5)
+        for ((_, pod), samples) in pods.iter().zip(samples) {
+            let began = Instant::now();
+            while began.elapsed() < TURN {
+                let before = cpu();
+                create(pod);
+                samples.push(1000.0 * (cpu() - before));
+            }
+        }
     };
-    let without = Vec::from_iter(pods.iter().map(cost));
-    cluster.create(&pod_size_policy(""));
-    until("the policy counts", || create(&pods[1].1).stderr.contains("Warning"));
-    for (pod, without) in pods.iter().zip(without) {
-        let (what, with) = (format!("The API server's CPU for a pod with {}", pod.0), cost(pod));
+    let (policy, is_warned) = (pod_size_policy(""), || create(&pods[1].1).stderr.contains("Warning"));
+    let [mut without, mut with] = [(); 2].map(|()| vec![Vec::new(); pods.len()]);
+    for _ in 0..TURNS {
+        measure(&mut without);
+        cluster.create(&policy);
+        until("the policy counts", is_warned);
+        measure(&mut with);
+        cluster.kubectl("delete validatingadmissionpolicybindings,validatingadmissionpolicies --all");
+        until("it no longer counts", || !is_warned());
+    }
+    for ((name, _), (without, with)) in pods.iter().zip(without.into_iter().zip(with)) {
+        let what = format!("The API server's CPU for a pod with {name}");
+        let [without, with] = [without, with].map(|samples| quantile(samples, 0.5));
         row(
             &what,
             &format!("{without:.0} ms"),
