@@ -10,7 +10,7 @@ fn estimate(sim: &Sim, command: &str) -> Value {
     sim.bilgepump(&format!("{command} -o json")).json()["estimate"].take()
 }
 
-/// Its constants are fitted to `benches/dead-pods.jsonl`, which ends at 1,000 pods. benches/README.md has this other run.
+/// Its constants were fitted to the benchmark `dead-pods`, which ends at 1,000 pods. benches/README.md has this other run.
 #[test]
 fn it_predicts_within_a_factor_of_one_and_a_half_a_run_of_twice_the_size_that_it_was_fitted_to() {
     let sim = Sim::new(CONTAINERD_2);
