@@ -3,12 +3,11 @@
 use std::thread::scope;
 
 use crate::support::cluster::Cluster;
+use crate::support::node::runtimes;
 use crate::support::outage::{Case, Outage, play};
 use crate::{Target, row};
 
-const VERSIONS: [&str; 3] = ["1.6", "1.7", "2"];
 const OUTAGES: [Outage; 3] = [Outage::KubeletStopped, Outage::Sunk, Outage::SunkAndRestarted];
-const ROUNDS: usize = VERSIONS.len() * OUTAGES.len();
 const PAIRS: usize = 20;
 
 pub fn run() {
@@ -16,16 +15,16 @@ pub fn run() {
     let mut random = fastrand::Rng::with_seed(seed);
     // Nothing here is timed, and most of it waits for kubelet, so the runtimes run side by side.
     let rounds = scope(|scope| {
-        let threads = VERSIONS.map(|version| {
+        let threads = Vec::from_iter(runtimes().iter().map(|&version| {
             let mut random = random.fork();
             scope.spawn(move || OUTAGES.map(|outage| round(version, outage, &mut random)))
-        });
+        }));
         Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
     });
+    let (outages, pods) = (rounds.len(), rounds.len() * PAIRS);
     let removed: usize = rounds.iter().map(|(removed, _)| removed).sum();
     let differences = Vec::from_iter(rounds.into_iter().flat_map(|(_, differences)| differences));
-    let what =
-        format!("Pods that differ from their twins, of {} in {ROUNDS} outages with {removed} removed", ROUNDS * PAIRS);
+    let what = format!("Pods that differ from their twins, of {pods} in {outages} outages with {removed} removed");
     row(&what, "", "", (differences.len() as f64, ""), Target::AtMost(0.0));
     assert_eq!(differences, [""; 0], "seed {seed}");
 }

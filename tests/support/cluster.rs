@@ -276,8 +276,7 @@ impl Cluster {
     pub fn await_dead(&self, pod: &str) {
         until(&format!("{pod} has ended"), || {
             let pod = self.pod(pod);
-            ["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase)
-                && has_condition(&pod, "PodReadyToStartContainers", "False")
+            has_ended(&pod) && has_condition(&pod, "PodReadyToStartContainers", "False")
         });
     }
 
@@ -290,6 +289,12 @@ impl Cluster {
         let files = std::fs::read_dir(self.path("/run/shared/starts")).unwrap().map(Result::unwrap);
         files.map(|file| (file.file_name().into_string().unwrap(), file.metadata().unwrap().len())).collect()
     }
+}
+
+/// Kubelet reports a container's exit first, and keeps the old phase until it has stopped the pod. For a container that
+/// it never saw running, that phase is Pending.
+pub fn has_ended(pod: &Value) -> bool {
+    ["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase)
 }
 
 fn has_condition(object: &Value, kind: &str, status: &str) -> bool {

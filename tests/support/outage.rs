@@ -5,7 +5,7 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, has_ended};
 use super::cri::uid_of;
 use super::pods::{container, pod, wait_for};
 use super::until;
@@ -101,18 +101,13 @@ impl Case {
 
     /// Whether kubelet has done all that it will do with the pod.
     fn has_settled(self, pod: &Value, sandbox_ready: bool) -> bool {
-        let (status, main) = (&pod["status"], &pod["status"]["containerStatuses"][0]);
+        let main = &pod["status"]["containerStatuses"][0];
         match self.action {
             Action::Delete | Action::ForceDelete | Action::Evict => pod.is_null() && !sandbox_ready,
             Action::Nothing if self.policy == "Always" || self.exit == Exit::Never => {
                 main["state"]["running"].is_object() && main["restartCount"] == u8::from(self.exit != Exit::Never)
             }
-            // Kubelet reports the exit first, and keeps the old phase until it has stopped the pod. For a container that
-            // it never saw running, that phase is Pending.
-            _ => {
-                let has_ended = status["phase"] == "Succeeded" || status["phase"] == "Failed";
-                has_ended && main["state"]["terminated"].is_object() && !sandbox_ready
-            }
+            _ => has_ended(pod) && main["state"]["terminated"].is_object() && !sandbox_ready,
         }
     }
 }

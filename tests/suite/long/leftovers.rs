@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::Cluster;
 use crate::support::doctor::*;
-use crate::support::node::{Node, SOCKET};
+use crate::support::node::{Node, SOCKET, runtimes};
 use crate::support::pods::*;
 use crate::support::process::{Process, product};
 use crate::support::{TOKIO, until};
@@ -194,7 +194,7 @@ fn writable_layers(cluster: &Cluster) {
     fill_to(80);
     assert_says(&finding(cluster, "writable_layers_ok"), "% full");
     fill_to(87);
-    for version in ["1.6", "1.7", "2"] {
+    for &version in runtimes() {
         cluster.start_runtime(version);
         let found = finding(cluster, "writable_layers_fill_disk");
         assert_says(&found, "the most is of pipelinerun/build in default (57.2 MiB)");
