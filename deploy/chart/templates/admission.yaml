@@ -16,15 +16,14 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-  matchConditions:
-    # Its static pod runs whether or not the mirror is let in.
-    - name: not-a-mirror-pod
-      expression: '!("kubernetes.io/config.mirror" in object.metadata.?annotations.orValue({}))'
   variables:
     - name: annotations
       expression: object.metadata.?annotations.orValue({})
     - name: labels
       expression: object.metadata.?labels.orValue({})
+    # Its static pod runs whether or not the mirror is let in. As a match condition, this would cost a copy of the pod.
+    - name: isMirror
+      expression: '"kubernetes.io/config.mirror" in variables.annotations'
     # The time of a loop grows with the square of its length, and anyone who may create a pod chooses that.
     - name: areFew
       expression: size(variables.annotations) + size(variables.labels) <= 100
@@ -61,15 +60,19 @@ spec:
     - name: largest
       expression: variables.annotations.filter(key, size(bytes(variables.annotations[key])) == variables.largestBytes)
   validations:
-    - expression: variables.sandboxBytes <= {{ $share }}
+    - expression: variables.isMirror || variables.sandboxBytes <= {{ $share }}
       message: This pod's labels and annotations are too large, since {{ $bound }}.
+      # The API server works out the message for every pod, and its variables anew, so many are not measured again.
       messageExpression: >-
-        "This pod's labels and annotations take " + string(variables.sandboxBytes / 1024) + " KiB, but {{ $bound }}. "
-        + (!variables.areFew ? "Give it fewer or smaller ones." : "The largest annotation is " + variables.largest[0] + ", with " + string(variables.largestBytes / 1024) + " KiB. "
+        !variables.areFew ? "This pod's labels and annotations are too large, since {{ $bound }}. Give it fewer or smaller ones."
+        : "This pod's labels and annotations take " + string(variables.sandboxBytes / 1024) + " KiB, but {{ $bound }}. "
+        + "The largest annotation is " + variables.largest[0] + ", with " + string(variables.largestBytes / 1024) + " KiB. "
         + (variables.largest[0] == "kubectl.kubernetes.io/last-applied-configuration"
         ? "Use kubectl create or kubectl apply --server-side for the pod, or for the run that copies it to its pods."
-        : "Move that text into a ConfigMap or a file."))
-    - expression: variables.containerBytes <= {{ $share }} && variables.containerBytes + variables.escapeBytes <= {{ $share }}
+        : "Move that text into a ConfigMap or a file.")
+    - expression: >-
+        variables.isMirror
+        || (variables.containerBytes <= {{ $share }} && variables.containerBytes + variables.escapeBytes <= {{ $share }})
       message: >-
         This pod has too many containers, or their ports or preStop hooks are too large, since {{ $bound }}.
         Split it into several pods, or move a hook's script into a file.
